@@ -1,0 +1,1 @@
+"""Speed beside the peer. Run `python -m benchmarks`."""

@@ -1,0 +1,40 @@
+"""Prints one JSON line for each result as it ends. Run it on a quiet machine."""
+
+import argparse
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import loader, preparing, training
+
+PARTS = ("training", "loader", "prepare")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", choices=PARTS)
+    parser.add_argument("--shape", choices=training.SHAPES, default="small")
+    parser.add_argument("--rows", type=int, help="rows in a batch; a GPU needs more than the shape's 32")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=8, help="timed steps in a round")
+    parser.add_argument("--text", type=Path, help="a corpus file for `prepare`, in place of generated text")
+    options = parser.parse_args()
+    shape = training.SHAPES[options.shape]
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        os.environ["JAXBERT_CACHE"] = str(scratch / "cache")
+        parts = {
+            "training": training.run(
+                scratch, shape._replace(rows=options.rows or shape.rows), options.rounds, options.steps
+            ),
+            "loader": loader.run(scratch),
+            "prepare": preparing.run(scratch, options.text),
+        }
+        for part in [options.only] if options.only else PARTS:
+            for result in parts[part]:
+                print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""`jaxbert prepare` beside the bare tokenizer, and its memory as the corpus grows tenfold."""
+
+import contextlib
+import itertools
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.generated import generated_documents, write_corpus
+from jaxbert.data.store import Store
+from jaxbert.text.readers import Corpus
+
+_MEGABYTES = (24, 240)
+_LINES_PER_BATCH = 2000
+
+
+def run(scratch: Path, text: Path | None) -> Iterator[dict[str, Any]]:
+    documents = [passage.lines for passage in Corpus([text]).passages()] if text else generated_documents()
+    for megabytes in _MEGABYTES:
+        corpus, trained, given = (scratch / f"{name}-{megabytes}" for name in ("corpus", "trained", "given"))
+        write_corpus(corpus, documents, megabytes * 10**6)
+        training_seconds, training_memory = _watch(corpus, trained, "wordpiece")
+        seconds, memory = _watch(corpus, given, str(trained))
+        bare_seconds = _bare(corpus, Store(trained))
+        yield {
+            "prepare_megabytes": megabytes,
+            "megabytes_per_second": round(megabytes / seconds, 2),
+            "bare_megabytes_per_second": round(megabytes / bare_seconds, 2),
+            "share_of_bare": round(bare_seconds / seconds, 2),
+            "peak_anonymous_megabytes": memory,
+            "training_a_tokenizer_too": {
+                "seconds": round(training_seconds, 1),
+                "peak_anonymous_megabytes": training_memory,
+            },
+        }
+
+
+def _watch(corpus: Path, out: Path, tokenizer: str) -> tuple[float, int]:
+    """The whole command's wall time, and the peak anonymous memory of it and its workers."""
+    command = [sys.executable, "-m", "jaxbert", "prepare", str(corpus), "--out", str(out), "--tokenizer", tokenizer]
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                usage = [member.memory_info() for member in (process, *process.children(recursive=True))]
+                peak = max(peak, sum(info.rss - getattr(info, "shared", 0) for info in usage))
+            time.sleep(0.1)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - start, round(peak / 10**6)
+
+
+def _bare(corpus: Path, store: Store) -> float:
+    """The library's fastest way from these lines to ids, on all cores, with no offsets and no start-up."""
+    backend = store.tokenizer.backend
+    start = time.perf_counter()
+    with corpus.open(encoding="utf-8") as file:
+        while lines := list(itertools.islice(file, _LINES_PER_BATCH)):
+            for encoding in backend.encode_batch_fast(lines, add_special_tokens=False):
+                _ = encoding.ids
+    return time.perf_counter() - start

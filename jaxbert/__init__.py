@@ -1,0 +1,28 @@
+"""Pretrain BERT-family encoders in JAX. The names in `__all__` are the whole public API."""
+
+import importlib
+from typing import Any
+
+# Imported on first use, so that `jaxbert --help` and `prepare` never wait for JAX.
+_HOMES = {
+    "UserError": "jaxbert.errors",
+    "configs": "jaxbert.workflows.configs",
+    "demo": "jaxbert.workflows.demo",
+    "evaluate": "jaxbert.workflows.evaluate",
+    "fill_mask": "jaxbert.workflows.load",
+    "inspect": "jaxbert.workflows.inspect",
+    "load": "jaxbert.workflows.load",
+    "prepare": "jaxbert.workflows.prepare",
+    "pretrain": "jaxbert.workflows.pretrain",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxbert' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,155 @@
+"""The commands. Each imports its workflow only when it runs, so that --help is quick."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import jaxbert
+from jaxbert import console
+from jaxbert.cli import show
+from jaxbert.errors import UserError
+
+app = typer.Typer(
+    help="Pretrain BERT-family encoders from raw text, on a laptop, a GPU or a TPU.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _argument(name: str, help_text: str) -> Any:
+    return typer.Argument(metavar=name, help=help_text, show_default=False)
+
+
+def _option(name: str, help_text: str) -> Any:
+    return typer.Option(metavar=name, help=help_text)
+
+
+Config = Annotated[str, _argument("CONFIG", "A name such as roberta/base, or a YAML file.")]
+Model = Annotated[str, _argument("MODEL", "A run folder, RUN@STEP or RUN@best.")]
+Overrides = Annotated[list[str] | None, _argument("[KEY=VALUE]...", "Changes to the config.")]
+Data = Annotated[list[str], _option("FOLDER", "What `jaxbert prepare` wrote.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+
+
+@app.command()
+def demo(
+    overrides: Overrides = None,
+    out: Annotated[str, _option("DIR", "Where DIR/data and DIR/run go.")] = "runs/demo",
+    as_json: AsJson = False,
+) -> None:
+    """Train a small RoBERTa on Python's own documentation, with no download."""
+    _print(jaxbert.demo(out, overrides or ()), as_json, show.demo)
+
+
+@app.command()
+def prepare(
+    sources: Annotated[list[str], _argument("SOURCE...", "Files, folders or patterns.")],
+    out: Annotated[str, _option("DATA", "A new folder for the prepared data.")],
+    tokenizer: Annotated[
+        str, _option("KIND|MODEL", "Train wordpiece, bpe or unigram, or take a model's.")
+    ] = "wordpiece",
+    vocab_size: Annotated[int | None, _option("N", "Default: the paper's size for that kind.")] = None,
+    lowercase: Annotated[bool, typer.Option("--lowercase", help="Train an uncased tokenizer.")] = False,
+    strip_accents: Annotated[bool, typer.Option("--strip-accents", help="Train one that drops accents.")] = False,
+    heldout: Annotated[list[str] | None, _option("SOURCE", "Default: 5% of the text, as whole documents.")] = None,
+    text_field: Annotated[str, _option("NAME", "The field of JSON Lines that holds the text.")] = "text",
+    encoding: Annotated[str, _option("NAME", "The encoding of the files.")] = "utf-8",
+    language: Annotated[str, _option("CODE", "Whose rules split sentences; en serves Chinese too.")] = "en",
+    dictionary: Annotated[str | None, _option("FILE", "Chinese words to keep whole, one a line.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tokenize plain text, JSON Lines or WikiExtractor output, once for every recipe."""
+    result = jaxbert.prepare(
+        sources,
+        out,
+        tokenizer=tokenizer,
+        vocab_size=vocab_size,
+        lowercase=lowercase,
+        strip_accents=strip_accents,
+        heldout=heldout or (),
+        text_field=text_field,
+        encoding=encoding,
+        language=language,
+        dictionary=dictionary,
+    )
+    _print(result, as_json, show.fields)
+
+
+@app.command()
+def pretrain(
+    config: Config,
+    data: Data,
+    out: Annotated[str, _option("RUN", "The run folder.")],
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model. The same command again resumes it."""
+    result = jaxbert.pretrain(config, _only(data), out, overrides or ())
+    _print(result, as_json, lambda result: console.say(f"Step {result['step']:,} is saved in {out}."))
+
+
+@app.command()
+def evaluate(model: Model, data: Data, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Score a model on held-out text, beside the word-frequency baseline."""
+    _print(jaxbert.evaluate(model, _only(data), overrides or ()), as_json, show.scores)
+
+
+@app.command()
+def fill_mask(
+    model: Model,
+    text: Annotated[str, _argument("TEXT", "Text with [MASK] in it.")],
+    overrides: Overrides = None,
+    top_k: Annotated[int, _option("N", "How many tokens to show for each mask.")] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Show the likeliest tokens for each [MASK]."""
+    _print(jaxbert.fill_mask(model, text, overrides or (), top_k=top_k), as_json, show.predictions)
+
+
+@app.command()
+def inspect(
+    config: Config,
+    data: Data,
+    overrides: Overrides = None,
+    rows: Annotated[int, _option("N", "How many rows to show.")] = 4,
+    step: Annotated[int, _option("N", "The training step to take them from.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Show rows as the model will see them."""
+    _print(jaxbert.inspect(config, _only(data), overrides or (), rows=rows, step=step), as_json, show.rows)
+
+
+@app.command()
+def configs(
+    config: Annotated[str | None, _argument("[CONFIG]", "A name or a YAML file.")] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the recipes, or print one with every key resolved."""
+    _print(jaxbert.configs(config, overrides or ()), as_json, show.config if config else show.fields)
+
+
+def _only(data: list[str]) -> str:
+    if len(data) > 1:
+        raise UserError("--data was given more than once. Prepare the corpora together, into one folder.")
+    return data[0]
+
+
+def _print(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
+    if as_json:
+        print(json.dumps(result))
+    else:
+        for_people(result)
+
+
+def main() -> None:
+    try:
+        app(prog_name="jaxbert")
+    except (UserError, OSError) as error:
+        console.say(f"Error: {error}")
+        sys.exit(2)

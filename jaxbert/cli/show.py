@@ -1,0 +1,70 @@
+"""Results for people to read, on standard output."""
+
+from typing import Any
+
+import yaml
+from rich.console import Console
+from rich.text import Text
+
+_console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_SEGMENT_STYLES = ("", "cyan")
+
+
+def fields(values: dict[str, Any]) -> None:
+    width = max(map(len, values))
+    for name, value in values.items():
+        if value is not None:
+            text = f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
+            _console.print(f"{name:<{width}}  {text}")
+
+
+def config(sections: dict[str, Any]) -> None:
+    print(yaml.safe_dump(sections, sort_keys=False), end="")
+
+
+def scores(values: dict[str, Any]) -> None:
+    fields(values)
+    if values["masked_loss"] is not None:
+        gain = values["unigram_loss"] - values["masked_loss"]
+        side = "under" if gain > 0 else "over"
+        _console.print(f"masked_loss is {abs(gain):.2f} nats {side} the word-frequency baseline.", style="bold")
+
+
+def predictions(masks: list[list[dict[str, Any]]]) -> None:
+    for number, candidates in enumerate(masks, 1):
+        _console.print(f"mask {number}: {_candidates(candidates)}")
+
+
+def demo(result: dict[str, Any]) -> None:
+    _console.print("\nHeld-out text, from the restored checkpoint:")
+    scores({name: value for name, value in result.items() if name != "examples"})
+    for example in result["examples"]:
+        _console.print(f"\n{example['text']}\n    {_candidates(example['predictions'])}")
+
+
+def rows(inspected: list[list[dict[str, Any]]]) -> None:
+    _console.print("⟦what the model sees→what it must predict⟧; · joins the pieces of a word.", style="dim")
+    for row_number, examples in enumerate(inspected, 1):
+        for number, example in enumerate(examples, 1):
+            label = "" if example["pair_label"] is None else f", pair label {example['pair_label']}"
+            _console.print(
+                f"\nrow {row_number}, example {number}: {len(example['tokens'])} tokens{label}", style="bold"
+            )
+            _console.print(Text().join(map(_token, example["tokens"]))[1:])
+
+
+def _token(token: dict[str, Any]) -> Text:
+    text = Text(" " if token["starts_word"] else "·")
+    if token["target"] is None:
+        return text.append(_printable(token["token"]), _SEGMENT_STYLES[token["segment"]])
+    style = "green" if token["token"] == token["target"] else "yellow"
+    return text.append(_printable(f"⟦{token['token']}→{token['target']}⟧"), style)
+
+
+def _candidates(candidates: list[dict[str, Any]]) -> str:
+    return "   ".join(f"{_printable(candidate['token'])} {candidate['score']:.1%}" for candidate in candidates)
+
+
+def _printable(text: str) -> str:
+    """A corpus must not be able to send escape codes to the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -1,0 +1,86 @@
+"""BERT's layout: [CLS] A [SEP] B [SEP], where B follows A (label 0) or is from another document (1)."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from jaxbert.data import chance
+from jaxbert.data.layouts.base import UNLABELLED, Pieces, Spans, walk
+from jaxbert.data.store import Shard
+
+_IS_SHORT, _SHORT_LENGTH, _SPLIT, _LABEL, _PARTNER, _TRIM_A, _TRIM_B = range(7)  # independent draws
+_PARTNER_CANDIDATES = 48
+
+
+@dataclass(frozen=True)
+class SegmentPairs:
+    """A span of one sentence has no true B, so it stays one segment and gets no label."""
+
+    seq_len: int
+    short_probability: float
+    num_segments: ClassVar[int] = 2
+
+    @property
+    def _room(self) -> int:
+        return self.seq_len - 3
+
+    def cut(self, shard: Shard, seed: int) -> Spans:
+        starts, ends = walk(shard, self._room, lambda starts: self._span_end(shard, starts, seed))
+        has_bound_inside = shard.sentence_at(ends - 1) > shard.sentence_at(starts)
+        kept = np.minimum(ends - starts, self._room)
+        labelled = int(has_bound_inside.sum()) if _has_partners(shard) else 0
+        return Spans(starts, ends, kept + 2 + has_bound_inside, labelled, int((ends - starts - kept).sum()))
+
+    def _span_end(self, shard: Shard, starts: np.ndarray, seed: int) -> np.ndarray:
+        """Gathers sentences, two if it can, until the target length is reached or the document ends."""
+        bounds, room = shard.sentence_bounds, self._room
+        is_short = chance.uniform(seed, starts, _IS_SHORT) < self.short_probability
+        targets = np.where(is_short, 2 + chance.below(room - 1, seed, starts, _SHORT_LENGTH), room)
+        first = shard.sentence_at(starts)
+        last = np.maximum(shard.sentence_at(starts + targets - 1), first + 1)
+        last = np.minimum(last, shard.sentence_at(shard.document_end(starts) - 1))
+        # A sentence longer than a row is cut into spans of its own, or most of it would be trimmed.
+        ends = np.where((last > first) & (bounds[last + 1] - bounds[last] > room), bounds[last], bounds[last + 1])
+        return np.where(bounds[first + 1] - starts > room, starts + room, ends)
+
+    def pieces(self, shard: Shard, starts: np.ndarray, ends: np.ndarray, keys: np.ndarray) -> Pieces:
+        first = shard.sentence_at(starts)
+        bounds_inside = shard.sentence_at(ends - 1) - first
+        splits = np.minimum(shard.sentence_bounds[first + 1 + chance.below(bounds_inside, keys, _SPLIT)], ends)
+        labels = np.where((bounds_inside > 0) & _has_partners(shard), chance.below(2, keys, _LABEL), UNLABELLED)
+
+        b_starts, a_sizes, b_sizes = splits.copy(), splits - starts, ends - splits
+        if (swapped := labels == 1).any():
+            b_starts[swapped], b_sizes[swapped] = _partners(shard, starts[swapped], b_sizes[swapped], keys[swapped])
+
+        # The longer side gives way, at both of its ends.
+        a_kept = np.minimum(a_sizes, np.maximum(self._room - b_sizes, (self._room + 1) // 2))
+        b_kept = np.minimum(b_sizes, self._room - a_kept)
+        a_starts = starts + chance.below(a_sizes - a_kept + 1, keys, _TRIM_A)
+        b_starts += chance.below(b_sizes - b_kept + 1, keys, _TRIM_B)
+
+        piece_starts, sizes = np.stack([a_starts, b_starts], 1), np.stack([a_kept, b_kept], 1)
+        examples, segments = np.nonzero(sizes)
+        return Pieces(examples, piece_starts[sizes > 0], (piece_starts + sizes)[sizes > 0], segments, labels)
+
+
+def _has_partners(shard: Shard) -> bool:
+    return len(shard.document_bounds) > 2
+
+
+def _partners(shard: Shard, own: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whole sentences from another document, as near as can be to the true B's size and never longer.
+
+    So neither the length nor a broken sentence gives the label away, and a packed row always has room.
+    """
+    bounds = shard.sentence_bounds
+    own_first = shard.sentence_at(shard.document_bounds[shard.document_at(own)])[:, None]
+    own_count = shard.sentence_at(shard.document_end(own))[:, None] - own_first
+    others = len(bounds) - 1 - own_count
+    sentences = (chance.below(others, keys[:, None], _PARTNER) + np.arange(_PARTNER_CANDIDATES)) % others
+    starts = bounds[sentences + own_count * (sentences >= own_first)]
+    limits = np.minimum(starts + sizes[:, None], shard.document_end(starts))
+    whole = bounds[shard.sentence_at(limits)] - starts
+    best = np.arange(len(own)), whole.argmax(1)
+    return starts[best], np.where(whole[best] > 0, whole[best], (limits - starts)[best])

@@ -1,0 +1,63 @@
+"""RoBERTa's layouts: as many whole sentences as fit. One longer than a row goes on in the next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from jaxbert.data.layouts.base import UNLABELLED, Pieces, Spans, count_up, walk
+from jaxbert.data.store import Shard
+
+
+@dataclass(frozen=True)
+class DocSentences:
+    """An example ends with its document."""
+
+    seq_len: int
+    num_segments: ClassVar[int] = 1
+
+    def cut(self, shard: Shard, seed: int) -> Spans:
+        room = self.seq_len - 2
+        reach = self._reach(shard, room)
+
+        def span_end(starts: np.ndarray) -> np.ndarray:
+            limits = reach(starts)
+            last_whole = shard.sentence_bounds[shard.sentence_at(limits)]
+            return np.where(last_whole > starts, last_whole, limits)
+
+        starts, ends = walk(shard, room, span_end)
+        separators = shard.document_at(ends - 1) - shard.document_at(starts) + 1
+        return Spans(starts, ends, 1 + ends - starts + separators)
+
+    def pieces(self, shard: Shard, starts: np.ndarray, ends: np.ndarray, keys: np.ndarray) -> Pieces:
+        first = shard.document_at(starts)
+        counts = shard.document_at(ends - 1) - first + 1
+        examples = np.repeat(np.arange(len(starts)), counts)
+        documents = first[examples] + count_up(counts)
+        return Pieces(
+            examples,
+            np.maximum(starts[examples], shard.document_bounds[documents]),
+            np.minimum(ends[examples], shard.document_bounds[documents + 1]),
+            segments=np.zeros_like(examples),
+            labels=np.full(len(starts), UNLABELLED),
+        )
+
+    def _reach(self, shard: Shard, room: int) -> Callable[[np.ndarray], np.ndarray]:
+        return lambda starts: np.minimum(starts + room, shard.document_end(starts))
+
+
+@dataclass(frozen=True)
+class FullSentences(DocSentences):
+    """An example runs on into the next document, after a separator."""
+
+    def _reach(self, shard: Shard, room: int) -> Callable[[np.ndarray], np.ndarray]:
+        # Offsets in a stream that has a separator after each document.
+        separated_bounds = shard.document_bounds + np.arange(len(shard.document_bounds))
+
+        def reach(starts: np.ndarray) -> np.ndarray:
+            limits = starts + shard.document_at(starts) + room
+            separators = np.searchsorted(separated_bounds, limits, side="right") - 1
+            return np.minimum(limits - separators, len(shard.tokens))
+
+        return reach

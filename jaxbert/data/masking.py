@@ -1,0 +1,28 @@
+"""The `masking` section of a config."""
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, PositiveInt, model_validator
+
+from jaxbert.errors import UserError
+from jaxbert.settings import Settings, Share
+
+
+class MaskingConfig(Settings):
+    mode: Literal["static", "dynamic"] = "dynamic"
+    copies: PositiveInt = 10
+    unit: Literal["token", "word"] = "token"
+    rate: float = Field(0.15, gt=0, le=1)
+    mask_share: Share = 0.8
+    random_share: Share = 0.1
+
+    @model_validator(mode="after")
+    def _shares_fit(self) -> Self:
+        if self.mask_share + self.random_share > 1 + 1e-9:
+            raise UserError("masking.mask_share and masking.random_share add up to more than 1. Lower one.")
+        return self
+
+    def copy_for(self, epochs: np.ndarray) -> np.ndarray:
+        """Which version of an example, with its own pair and mask, each epoch sees."""
+        return epochs % self.copies if self.mode == "static" else epochs

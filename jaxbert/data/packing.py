@@ -1,0 +1,41 @@
+"""Which examples share a row."""
+
+from collections import Counter
+
+import numpy as np
+
+from jaxbert.data import chance
+
+
+def pack(lengths: np.ndarray, seq_len: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The examples in the order of their rows, and the number in each row.
+
+    Best fit, longest first, worked on the histogram of lengths: each turn finds one way to fill a row and
+    uses it as often as the examples allow, so the turns number about as many as the lengths.
+    """
+    most_per_row = max(4, seq_len // 16)
+    by_length = np.lexsort((chance.hashed(seed, np.arange(len(lengths))), lengths))
+    left = np.bincount(lengths, minlength=seq_len + 1)
+    group_ends = np.cumsum(left)
+    members, row_sizes = [], []
+    while left.any():
+        filling = _fill_a_row(left.copy(), seq_len, most_per_row)
+        rows = min(left[length] // times for length, times in filling.items())
+        columns = []
+        for length, times in filling.items():
+            start = group_ends[length] - left[length]
+            columns.append(by_length[start : start + rows * times].reshape(rows, times))
+            left[length] -= rows * times
+        members.append(np.hstack(columns).ravel())
+        row_sizes.append(np.full(rows, filling.total()))
+    return np.concatenate(members), np.concatenate(row_sizes)
+
+
+def _fill_a_row(left: np.ndarray, room: int, most: int) -> Counter[int]:
+    filling = Counter[int]()
+    while filling.total() < most and len(fitting := np.flatnonzero(left[: room + 1])):
+        length = int(fitting[-1])
+        filling[length] += 1
+        left[length] -= 1
+        room -= length
+    return filling

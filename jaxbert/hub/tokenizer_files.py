@@ -1,0 +1,118 @@
+"""The tokenizer in a Hugging Face folder."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from tokenizers import AddedToken, models, normalizers
+
+from jaxbert import console
+from jaxbert.errors import UserError
+from jaxbert.folders import read_json
+from jaxbert.text.tokenizer import ALBERT_ROLES, BERT_ROLES, ROBERTA_ROLES, Roles, Tokenizer
+from jaxbert.text.vocabularies import bpe_tokenizer, wordpiece_tokenizer
+
+_BERT_NORMALIZER_KEYS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def read_tokenizer(folder: Path) -> Tokenizer:
+    settings = _optional_json(folder / "special_tokens_map.json") | _optional_json(folder / "tokenizer_config.json")
+    if settings.get("word_tokenizer_type") or settings.get("tokenizer_class", "").startswith(
+        ("BertJapanese", "Phobert", "Bertweet")
+    ):
+        raise UserError(
+            f"{folder} splits words with Python code ({settings['tokenizer_class']}), which is not supported."
+        )
+    for file, read in _READERS.items():
+        if (folder / file).is_file():
+            try:
+                return _with_added_tokens(read(folder, settings), folder, settings)
+            except UserError:
+                raise
+            except Exception as error:  # `tokenizers` raises nothing more specific
+                raise UserError(f"{folder / file} cannot be read as a tokenizer: {error}") from None
+    raise UserError(
+        f"{folder} has no tokenizer.json, vocab.txt or vocab.json. If it has only a SentencePiece model, "
+        "save it again with `AutoTokenizer.from_pretrained(...).save_pretrained(...)` in transformers."
+    )
+
+
+def _from_tokenizer_json(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
+    backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if isinstance(backend.normalizer, normalizers.BertNormalizer):
+        # Where the two files disagree, transformers follows tokenizer_config.json.
+        for option, value in _normalizer_options(settings).items():
+            setattr(backend.normalizer, option, value)
+    roles = _roles(backend.get_vocab(), settings, folder)
+    registered = {token.content for token in backend.get_added_tokens_decoder().values()}
+    backend.add_special_tokens([token for token in roles if token not in registered])
+    return Tokenizer(backend, roles)
+
+
+def _from_vocab_txt(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
+    # Not splitlines(): the released Chinese vocabulary has U+2028 as an entry.
+    entries = (folder / "vocab.txt").read_text("utf-8-sig").removesuffix("\n").split("\n")
+    if sum(entry.startswith("▁") for entry in entries) > sum(entry.startswith("##") for entry in entries):
+        raise UserError(
+            f"{folder / 'vocab.txt'} lists SentencePiece's pieces (▁word), which as WordPiece (##piece) would leave "
+            "most text unknown. Give the model's tokenizer.json instead."
+        )
+    options = _normalizer_options(settings)
+    if "lowercase" not in options:
+        options["lowercase"] = not any(entry[:1].isascii() and entry[:1].isupper() for entry in entries)
+        case = "uncased" if options["lowercase"] else "cased"
+        console.say(f"No do_lower_case setting comes with vocab.txt. Going by its entries, it is {case}.")
+    vocabulary = {entry: id_ for id_, entry in enumerate(entries)}
+    return wordpiece_tokenizer(vocabulary, normalizers.BertNormalizer(**options), _roles(vocabulary, settings, folder))
+
+
+def _from_vocab_json(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
+    vocabulary, merges = models.BPE.read_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
+    tokenizer = bpe_tokenizer(models.BPE(vocabulary, merges), None, _roles(vocabulary, settings, folder))
+    tokenizer.backend.pre_tokenizer.add_prefix_space = bool(settings.get("add_prefix_space"))
+    return tokenizer
+
+
+_READERS: dict[str, Callable[[Path, Mapping[str, Any]], Tokenizer]] = {
+    "tokenizer.json": _from_tokenizer_json,
+    "vocab.txt": _from_vocab_txt,
+    "vocab.json": _from_vocab_json,
+}
+
+
+def _with_added_tokens(tokenizer: Tokenizer, folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
+    listed = {id_: {"content": token} for token, id_ in _optional_json(folder / "added_tokens.json").items()}
+    listed |= {int(id_): token for id_, token in settings.get("added_tokens_decoder", {}).items()}
+    backend = tokenizer.backend
+    for id_, token in sorted(listed.items()):
+        if id_ not in backend.get_added_tokens_decoder():
+            backend.add_tokens([AddedToken(token["content"], **{k: token[k] for k in _TOKEN_FLAGS if k in token})])
+        if backend.token_to_id(token["content"]) != id_:
+            raise UserError(f"The tokenizer files in {folder} disagree on the id of {token['content']!r}.")
+    return Tokenizer(backend, tokenizer.roles)
+
+
+def _roles(vocabulary: Mapping[str, int], settings: Mapping[str, Any], folder: Path) -> Roles:
+    usual = max((BERT_ROLES, ROBERTA_ROLES, ALBERT_ROLES), key=lambda roles: sum(t in vocabulary for t in roles))
+    stated = (settings.get(f"{role}_token") or token for role, token in usual._asdict().items())
+    roles = Roles(*(token["content"] if isinstance(token, dict) else token for token in stated))
+    if missing := [f"{role} ({token})" for role, token in roles._asdict().items() if token not in vocabulary]:
+        raise UserError(
+            f"The tokenizer in {folder} lacks these control tokens: {', '.join(missing)}. "
+            "Use the tokenizer of a masked language model."
+        )
+    return roles
+
+
+def _normalizer_options(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {option: settings[key] for key, option in _BERT_NORMALIZER_KEYS.items() if key in settings}
+
+
+def _optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}

@@ -1,0 +1,63 @@
+"""A MODEL's network, parameters and tokenizer."""
+
+import contextlib
+from dataclasses import dataclass
+
+from jaxbert.data.store import Store
+from jaxbert.errors import UserError
+from jaxbert.folders import PathLike
+from jaxbert.hub.download import TOKENIZER_FILES
+from jaxbert.models import NETWORKS
+from jaxbert.models.network import NetworkConfig, Params
+from jaxbert.runs.names import Checkpoint, locate
+from jaxbert.settings import choose_class
+from jaxbert.text.tokenizer import Tokenizer
+from jaxbert.training.checkpoints import Checkpoints
+from jaxbert.training.train_config import TrainConfig
+
+
+@dataclass(frozen=True)
+class Weights:
+    name: str
+    network: NetworkConfig
+    params: Params  # "encoder", and whichever heads were trained
+    tokenizer: Tokenizer
+    trained_length: int
+    step: int | None = None
+
+    def require_tokenizer_of(self, store: Store) -> None:
+        if not self.tokenizer.gives_same_ids(store.tokenizer):
+            raise UserError(
+                f"{store.path} was prepared with another tokenizer than that of {self.name}, so their ids mean "
+                f"different things. Prepare the text again with --tokenizer {self.name}."
+            )
+
+
+def open_weights(model: PathLike) -> Weights:
+    found = locate(model, TOKENIZER_FILES)
+    if not isinstance(found, Checkpoint):
+        raise UserError(f"{model} is not a jaxbert run folder. Name the --out of `jaxbert pretrain`.")
+    return _from_run(str(model), found)
+
+
+def _from_run(name: str, checkpoint: Checkpoint) -> Weights:
+    run = checkpoint.run
+    config = run.config()
+    if not run.has_checkpoint():
+        raise UserError(f"{run.path} has no checkpoint yet. Train until the first (see checkpoint.every).")
+    with contextlib.closing(Checkpoints(run.checkpoints)) as checkpoints:
+        step = _choose_step(checkpoints, checkpoint)
+        params = checkpoints.read_params(step)
+    network = choose_class("model", "architecture", NETWORKS, config["model"]).parse("model", config["model"])
+    length = TrainConfig.parse("train", config["train"]).seq_len_reached(step)
+    return Weights(name, network, params, run.tokenizer(), length, step)
+
+
+def _choose_step(checkpoints: Checkpoints, wanted: Checkpoint) -> int:
+    steps = checkpoints.steps()
+    choices = {str(step): step for step in steps} | {"latest": steps[-1]}
+    if (best := checkpoints.best_step()) is not None:
+        choices["best"] = best
+    if wanted.step not in choices:
+        raise UserError(f"{wanted.run.path} has no checkpoint @{wanted.step}. Choose from: {', '.join(choices)}.")
+    return choices[wanted.step]

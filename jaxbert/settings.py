@@ -1,0 +1,40 @@
+"""The base of every config class."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+import pydantic
+
+from jaxbert.errors import UserError, suggestion
+
+Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+ShareBelowOne = Annotated[float, pydantic.Field(ge=0, lt=1)]
+_Section = TypeVar("_Section", bound="Settings")
+
+
+class Settings(pydantic.BaseModel):
+    """One frozen section of a config, such as `train` or `mesh`."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, section: str, values: Mapping[str, Any]) -> Self:
+        """Validates `values`, naming a wrong one as `section.key`."""
+        try:
+            return cls(**values)
+        except pydantic.ValidationError as error:
+            problems = (
+                f"{section}.{problem['loc'][0]}={problem['input']!r} is not valid: {problem['msg']}."
+                for problem in error.errors()
+            )
+            raise UserError("\n".join(problems)) from None
+
+
+def choose_class(
+    section: str, key: str, table: Mapping[str, type[_Section]], values: Mapping[str, Any]
+) -> type[_Section]:
+    """The class of a section that has several kinds, of which the table's first is the default."""
+    name = str(values.get(key, next(iter(table))))
+    if name not in table:
+        raise UserError(f"Unknown {section}.{key}={name}. {suggestion(name, table)}")
+    return table[name]

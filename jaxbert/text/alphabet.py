@@ -1,0 +1,39 @@
+"""Which characters get a place in a vocabulary."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from jaxbert import console
+from jaxbert.errors import UserError
+from jaxbert.text.characters import HAN
+
+_ROOM_FOR_ANY = 0.5  # past this share of the vocabulary, a rare character must be Han to get in
+_ROOM_FOR_HAN = 0.95
+_COMMON_COVERAGE = 0.9995
+_MOST_LOST = 0.02
+
+
+def choose_alphabet(counts: Counter[str], vocab_size: int, entries: Callable[[str], int]) -> list[str]:
+    """Every character if they fit, else the most frequent. `entries` is the places that one takes."""
+    total = counts.total()
+    kept: list[str] = []
+    used = covered = 0
+    for character in sorted(counts, key=lambda character: (-counts[character], character)):
+        is_needed = HAN.match(character) or covered < _COMMON_COVERAGE * total
+        if used + entries(character) <= vocab_size * (_ROOM_FOR_HAN if is_needed else _ROOM_FOR_ANY):
+            kept.append(character)
+            used += entries(character)
+            covered += counts[character]
+    if lost := counts.keys() - kept:
+        han = sum(bool(HAN.match(character)) for character in lost)
+        enough = sum(map(entries, counts)) / (_ROOM_FOR_HAN if han else _ROOM_FOR_ANY)
+        message = (
+            f"A vocabulary of this size has no room for {len(lost):,} of the corpus's {len(counts):,} "
+            f"characters ({han:,} of them Han), which make up {1 - covered / total:.3%} of its text. "
+            f"--vocab-size {(int(enough) + 10) // 100 * 100 + 100} keeps "
+            f"{'every Han character' if han else 'them all'}, and --tokenizer bpe never loses any."
+        )
+        if covered < (1 - _MOST_LOST) * total:
+            raise UserError(message)
+        console.warn(message)
+    return sorted(kept)

@@ -1,0 +1,40 @@
+"""The lines of a text file, gzipped or not."""
+
+import codecs
+import gzip
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxbert.errors import UserError
+
+MAX_LINE_CHARACTERS = 2**27
+_REMEDY = "If it is text, name its encoding, as in --encoding gbk or --encoding utf-16."
+
+
+def numbered_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
+    """Each line, stripped, with its number. LF, CRLF and CR end a line; U+2028 does not."""
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise UserError(f"Unknown encoding {encoding}. Use a name such as utf-8, gbk or cp1252.") from None
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    number = 0
+    try:
+        with opener(path, "rt", encoding=encoding) as file:
+            while line := file.readline(MAX_LINE_CHARACTERS + 1):
+                number += 1
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise UserError(
+                        f"{path}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} characters "
+                        "a line. Break it into lines."
+                    )
+                if "\0" in line:
+                    raise UserError(f"{path}, line {number}: a NUL byte, so not {encoding} text. {_REMEDY}")
+                # Joining files leaves byte-order marks on later lines too.
+                yield number, line.lstrip("\ufeff").strip()
+    except UnicodeDecodeError as error:
+        number += 1 + error.object[: error.start].count(b"\n")
+        raise UserError(f"{path}, line {number}: not valid {encoding}. {_REMEDY}") from None
+    except (UnicodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UserError(f"{path} cannot be read after line {number}: {error}. Is the file whole?") from None

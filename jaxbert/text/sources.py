@@ -1,0 +1,37 @@
+"""Files, folders and patterns, turned into a list of files."""
+
+import glob
+from collections.abc import Iterable
+from pathlib import Path
+
+from jaxbert import console
+from jaxbert.errors import UserError
+from jaxbert.folders import PathLike, local_path
+
+
+def find_files(sources: Iterable[PathLike]) -> list[Path]:
+    """Every file that `sources` name, once each, in an order that no file system changes."""
+    files: dict[Path, Path] = {}
+    for source in sources:
+        path = local_path(source)
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not matches:
+            raise UserError(f"No file, folder or pattern matches {source}. Check the path.")
+        found = [file for match in matches for file in _files_under(match)]
+        if not found:
+            raise UserError(f"{source} holds no files. Name a folder with text in it.")
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
+def _files_under(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise UserError(f"{path} is a pipe or a broken link, and sources are read twice. Give a real file.")
+    entries = sorted(path.iterdir())
+    visible = [entry for entry in entries if not entry.name.startswith(".")]
+    if len(visible) < len(entries):
+        console.say(f"Skipping {len(entries) - len(visible)} hidden entries of {path}.")
+    return [file for entry in visible for file in _files_under(entry)]

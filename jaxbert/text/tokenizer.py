@@ -1,0 +1,120 @@
+"""A tokenizer, and the roles of its control tokens."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import tokenizers
+
+from jaxbert.errors import UserError
+from jaxbert.folders import read_json, write_json, write_whole
+
+# Tells apart the ways of treating case, accents, Han characters, compatibility forms and spaces.
+_PROBE = "Café ÄPFEL, it's 苹果！ Ｆｕｌｌ ﬁne  ① e\u0301 한국어 ``x'' 1,234.5\ttab"
+
+
+class Roles(NamedTuple):
+    """The spelling of each control token."""
+
+    pad: str
+    unk: str
+    cls: str
+    sep: str
+    mask: str
+
+
+BERT_ROLES = Roles("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+ROBERTA_ROLES = Roles("<pad>", "<unk>", "<s>", "</s>", "<mask>")
+ALBERT_ROLES = Roles("<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]")
+
+
+def id_of(backend: tokenizers.Tokenizer, token: str) -> int:
+    if (id_ := backend.token_to_id(token)) is None:
+        raise UserError(f"The tokenizer has no entry {token}.")
+    return id_
+
+
+class Tokenizer:
+    def __init__(self, backend: tokenizers.Tokenizer, roles: Roles) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        self.backend = backend
+        self.roles = roles
+        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = (id_of(backend, token) for token in roles)
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any], roles: Roles) -> Self:
+        return cls(tokenizers.Tokenizer.from_str(json.dumps(description)), roles)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / "tokenizer.json").is_file():
+            raise UserError(f"{folder} holds no tokenizer.json. Copy the whole of {folder.parent} again.")
+        return cls.from_description(read_json(folder / "tokenizer.json"), Roles(**read_json(folder / "roles.json")))
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        write_whole(folder / "tokenizer.json", self.backend.to_str())
+        write_json(folder / "roles.json", self.roles._asdict())
+
+    def description(self) -> dict[str, Any]:
+        """A fresh copy of what tokenizer.json holds."""
+        return json.loads(self.backend.to_str())
+
+    @functools.cached_property
+    def size(self) -> int:
+        return max(self.backend.get_vocab().values()) + 1
+
+    @functools.cached_property
+    def control_ids(self) -> tuple[int, ...]:
+        """Ids that are never a target or a random replacement; the unknown token is one."""
+        special = {id_ for id_, token in self.backend.get_added_tokens_decoder().items() if token.special}
+        return tuple(sorted(special | {self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id}))
+
+    def for_corpus(self) -> tokenizers.Tokenizer:
+        """A backend for which text that spells a control token is only text."""
+        description = self.description()
+        if description["model"]["type"] == "Unigram":
+            # Its search matches any entry of the vocabulary, but no piece of text holds a space.
+            vocabulary = description["model"]["vocab"]
+            for id_ in self.control_ids:
+                if id_ < len(vocabulary):
+                    vocabulary[id_][0] += " "
+            description["added_tokens"] = [
+                token for token in description["added_tokens"] if token["id"] >= len(vocabulary)
+            ]
+        backend = tokenizers.Tokenizer.from_str(json.dumps(description))
+        backend.encode_special_tokens = True
+        return backend
+
+    def with_segments(self) -> Self:
+        """The same tokenizer with BERT's template, in which a pair's second text is segment 1."""
+        first, sep = self.roles.cls, self.roles.sep
+        copy = self.from_description(self.description(), self.roles)
+        copy.backend.post_processor = tokenizers.processors.TemplateProcessing(
+            single=[first, "$A", sep],
+            pair=[first, "$A", sep, "$B:1", f"{sep}:1"],
+            special_tokens=[(first, self.cls_id), (sep, self.sep_id)],
+        )
+        return copy
+
+    def encode_query(self, text: str) -> list[int]:
+        """Ids for a text in which [MASK] stands for a word and, for byte-level BPE, the space before it."""
+        mask = self.roles.mask
+        return self.backend.encode(re.sub(rf"\s*(\[MASK\]|{re.escape(mask)})", lambda _: mask, text)).ids
+
+    def gives_same_ids(self, other: "Tokenizer") -> bool:
+        return self._behaviour() == other._behaviour()
+
+    def spell(self, id_: int) -> str:
+        """One token as text, or as the vocabulary has it if it is only part of a character."""
+        text = self.backend.decode([id_], skip_special_tokens=False).strip()
+        return text if text and "\ufffd" not in text else self.backend.id_to_token(id_) or ""
+
+    def _behaviour(self) -> tuple[Any, ...]:
+        merges = self.description()["model"].get("merges")
+        probe = self.backend.encode(_PROBE, add_special_tokens=False).ids
+        return self.backend.get_vocab(), merges, probe, self.roles

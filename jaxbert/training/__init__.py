@@ -1,0 +1,1 @@
+"""The trainer. It knows no system by name."""

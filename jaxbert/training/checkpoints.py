@@ -1,0 +1,103 @@
+"""Orbax checkpoints: written in the background, whole or not at all, and restored onto any mesh."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from pydantic import PositiveInt
+
+from jaxbert.errors import UserError
+from jaxbert.models.network import Params
+from jaxbert.settings import Settings
+from jaxbert.training.step import State
+
+
+class CheckpointConfig(Settings):
+    every: PositiveInt = 1000
+    keep: PositiveInt | None = 3  # the latest; the one with the lowest held-out loss stays too
+
+
+@contextlib.contextmanager
+def _quiet_orbax() -> Iterator[None]:
+    """It warns of every ordinary read-only use."""
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+class Checkpoints:
+    """Without a config, for reading only."""
+
+    def __init__(self, folder: Path, config: CheckpointConfig | None = None) -> None:
+        self._folder = folder.resolve()
+        policies = ocp.checkpoint_managers
+        best = policies.BestN(
+            get_metric_fn=lambda metrics: -metrics["loss"], n=1, keep_checkpoints_without_metrics=False
+        )
+        options = ocp.CheckpointManagerOptions(
+            best_fn=lambda metrics: metrics["loss"],
+            best_mode="min",
+            preservation_policy=config and policies.AnyPreservationPolicy([policies.LatestN(n=config.keep), best]),
+            cleanup_tmp_directories=config is not None,
+            create=config is not None,
+            read_only=config is None,
+        )
+        with _quiet_orbax():
+            self._manager = ocp.CheckpointManager(self._folder, options=options)
+
+    def steps(self) -> list[int]:
+        return sorted(self._manager.all_steps())
+
+    def best_step(self) -> int | None:
+        return self._manager.best_step()
+
+    def save(self, step: int, state: State, progress: dict[str, Any], heldout_loss: float | None) -> None:
+        items = ocp.args.Composite(
+            params=ocp.args.StandardSave(state.params),
+            optimizer=ocp.args.StandardSave(state.optimizer),
+            progress=ocp.args.JsonSave(progress),
+        )
+        metrics = None if heldout_loss is None else {"loss": heldout_loss}
+        self._manager.save(step, args=items, metrics=metrics, force=True)
+
+    def restore(self, step: int, abstract_state: State) -> tuple[State, dict[str, Any]]:
+        items = ocp.args.Composite(
+            params=ocp.args.StandardRestore(abstract_state.params),
+            optimizer=ocp.args.StandardRestore(abstract_state.optimizer),
+            progress=ocp.args.JsonRestore(),
+        )
+        with self._reading(step):
+            restored = self._manager.restore(step, args=items)
+        return State(restored["params"], restored["optimizer"]), restored["progress"]
+
+    def read_params(self, step: int) -> Params:
+        """As NumPy arrays, whatever devices wrote them."""
+        path = self._folder / str(step) / "params"
+        with self._reading(step), ocp.PyTreeCheckpointer() as reader:
+            stored = reader.metadata(path).item_metadata.tree
+            return reader.restore(path, restore_args=jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), stored))
+
+    def close(self) -> None:
+        """Waits for the last save, and raises its error if it failed."""
+        self._manager.wait_until_finished()
+        self._manager.close()
+
+    @contextlib.contextmanager
+    def _reading(self, step: int) -> Iterator[None]:
+        try:
+            with _quiet_orbax():
+                yield
+        except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them
+            raise UserError(
+                f"The checkpoint {self._folder / str(step)} cannot be read: {str(error)[:300]}\n"
+                "If it is damaged, copy it again, or move it away to fall back on an earlier one."
+            ) from error

@@ -1,0 +1,26 @@
+"""The matrix-product rate against which utilisation is reckoned."""
+
+import functools
+import time
+
+import jax
+import jax.numpy as jnp
+
+# Dense bfloat16 TFLOP/s of one chip. The first name found in the device's kind counts.
+_PEAKS = {"TPU v4": 275, "TPU v5 lite": 197, "TPU v5": 459, "TPU v6 lite": 918, "A100": 312, "H100 80GB HBM3": 989}
+
+
+@functools.cache
+def peak_flops(device: jax.Device) -> float:
+    """The maker's figure, or for any other device the best of a few large products."""
+    for name, teraflops in _PEAKS.items():
+        if name in device.device_kind:
+            return teraflops * 1e12
+    size, dtype = (1024, jnp.float32) if jax.default_backend() == "cpu" else (8192, jnp.bfloat16)
+    matrix = jnp.ones((size, size), dtype)
+    seconds = []
+    for _ in range(8):
+        start = time.perf_counter()
+        jnp.dot(matrix, matrix).block_until_ready()
+        seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds)

@@ -1,0 +1,128 @@
+"""`jaxbert prepare`: from text files to a token store."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxbert import console
+from jaxbert.data.store import Store
+from jaxbert.data.store_writer import SplitWriter, check_free, new_store
+from jaxbert.errors import UserError
+from jaxbert.folders import PathLike, local_path
+from jaxbert.runs.names import open_tokenizer
+from jaxbert.text.boundaries import Splitter, read_dictionary
+from jaxbert.text.encoding import encode_all
+from jaxbert.text.readers import Corpus
+from jaxbert.text.sources import find_files
+from jaxbert.text.survey import Survey, survey
+from jaxbert.text.tokenizer import Tokenizer
+from jaxbert.text.vocabularies import KINDS, Request, sample_characters
+
+Sources = PathLike | Sequence[PathLike]
+_UNKNOWN_SHARE_TO_WARN = 0.02
+
+
+def prepare(
+    sources: Sources,
+    out: PathLike,
+    *,
+    tokenizer: PathLike = "wordpiece",
+    vocab_size: int | None = None,
+    lowercase: bool = False,
+    strip_accents: bool = False,
+    heldout: Sources = (),
+    text_field: str = "text",
+    encoding: str = "utf-8",
+    language: str = "en",
+    dictionary: PathLike | None = None,
+) -> dict[str, Any]:
+    """Tokenizes a corpus into the folder `out`, and returns its counts, held-out text included.
+
+    `tokenizer` is "wordpiece", "bpe" or "unigram" to train one, or a MODEL to take its own.
+    """
+    folder = local_path(out)
+    check_free(folder)
+    train, given = (Corpus(files, text_field, encoding) for files in _files(sources, heldout, folder))
+    splitter = Splitter(language, read_dictionary(local_path(dictionary), encoding) if dictionary else ())
+    kind = KINDS.get(tokenizer) if isinstance(tokenizer, str) else None
+    if kind is None and (vocab_size is not None or lowercase or strip_accents):
+        raise UserError(
+            f"--vocab-size, --lowercase and --strip-accents are for training a tokenizer ({', '.join(KINDS)}), "
+            f"and --tokenizer {tokenizer} names a model. Mend the name, or leave them out."
+        )
+    if kind is None:
+        chosen = open_tokenizer(tokenizer)
+    size = 0 if kind is None else kind.default_size if vocab_size is None else vocab_size
+
+    found = _survey(train, hold_out=not given.files, sample=sample_characters(size) if kind else 0)
+    found_given = _survey(given, hold_out=False, sample=0) if given.files else None
+    if kind:
+        console.say(f"Training a {tokenizer} tokenizer on {sum(map(len, found.sample)):,} characters.")
+        chosen = kind.train(Request(found.sample, found.character_counts, size, lowercase, strip_accents))
+        found.sample.clear()
+        if chosen.size < size:
+            console.say(f"The corpus has enough text for {chosen.size:,} of the {size:,} entries asked for.")
+
+    with new_store(folder, chosen) as writer:
+        _encode(train, found, chosen, splitter, writer.train, writer.heldout)
+        if found_given:
+            _encode(given, found_given, chosen, splitter, writer.heldout, writer.heldout)
+        if not writer.train.token_counts.any():
+            raise UserError("The tokenizer finds no tokens in the corpus. Check the sources and --encoding.")
+        writer.finish({"sources": [file.name for file in train.files[:100]]})
+    documents_read = found.documents + (found_given.documents if found_given else 0)
+    return _report(Store(folder), documents_read, writer.train, writer.heldout)
+
+
+def _files(sources: Sources, heldout: Sources, out: Path) -> tuple[list[Path], list[Path]]:
+    """A held-out file that a training source also matches is held out only."""
+    train, held = (
+        find_files([given] if isinstance(given, str | os.PathLike) else given) for given in (sources, heldout)
+    )
+    elsewhere = {file.resolve() for file in held}
+    train = [file for file in train if file.resolve() not in elsewhere and out.resolve() not in file.resolve().parents]
+    if not train:
+        raise UserError("No file is left to train on. Name sources besides those given as --heldout.")
+    return train, held
+
+
+def _survey(corpus: Corpus, hold_out: bool, sample: int) -> Survey:
+    names = str(corpus.files[0]) + (f" and {len(corpus.files) - 1:,} more files" if corpus.files[1:] else "")
+    with console.progress_bar() as bar:
+        bar.add_task(f"Reading {names}", total=None)
+        found = survey(corpus.passages(), hold_out=hold_out, sample_characters=sample)
+    if not found.characters:
+        raise UserError(f"The corpus is empty: there is no text in {names}. Check the sources.")
+    return found
+
+
+def _encode(
+    corpus: Corpus, found: Survey, tokenizer: Tokenizer, splitter: Splitter, main: SplitWriter, heldout: SplitWriter
+) -> None:
+    with console.progress_bar() as bar:
+        task = bar.add_task("Tokenizing", total=found.characters)
+        batches = encode_all(corpus.passages(), found.heldout_documents, tokenizer, splitter, found.characters)
+        for is_heldout, tokens in batches:
+            (heldout if is_heldout else main).append(tokens)
+            bar.advance(task, tokens.characters)
+
+
+def _report(store: Store, documents_read: int, *splits: SplitWriter) -> dict[str, Any]:
+    report = {unit: store.count(unit) + store.count(unit, "heldout") for unit in ("documents", "sentences", "tokens")}
+    report |= {
+        "heldout_documents": store.count("documents", "heldout"),
+        "heldout_tokens": store.count("tokens", "heldout"),
+        "empty_documents": documents_read - report["documents"],
+        "unknown_tokens": sum(int(split.token_counts[store.tokenizer.unk_id]) for split in splits),
+        "straddling_tokens": sum(split.straddling for split in splits),
+        "vocab_size": store.tokenizer.size,
+    }
+    if not store.heldout:
+        console.warn(
+            "Nothing is held out, so a run cannot be evaluated: the corpus has too few documents, or only huge "
+            "ones. In plain text a blank line ends a document. Add more, or give --heldout SOURCE."
+        )
+    if (unknown := report["unknown_tokens"] / report["tokens"]) > _UNKNOWN_SHARE_TO_WARN:
+        console.warn(f"{unknown:.1%} of the tokens are unknown to this tokenizer. Does it suit the text?")
+    return report

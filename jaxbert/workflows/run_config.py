@@ -1,0 +1,83 @@
+"""The config of a pretraining run: each component's own section, and the checks that span several."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+from jaxbert.data.layouts import RowsConfig
+from jaxbert.data.masking import MaskingConfig
+from jaxbert.errors import UserError, suggestion
+from jaxbert.models import NETWORKS
+from jaxbert.models.network import NetworkConfig, SpeedConfig
+from jaxbert.objectives import OBJECTIVES
+from jaxbert.objectives.base import ObjectiveConfig
+from jaxbert.runs.folder import Sections
+from jaxbert.settings import Settings, choose_class
+from jaxbert.training.checkpoints import CheckpointConfig
+from jaxbert.training.evaluation import EvaluationConfig
+from jaxbert.training.mesh import MeshConfig
+from jaxbert.training.optimizers import OptimizerConfig
+from jaxbert.training.train_config import TrainConfig
+
+# What may differ when a run resumes: none of it changes the mathematics.
+_FREE = ("mesh.", "speed.", "checkpoint.", "evaluation.", "train.accumulation", "train.log_every")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    model: NetworkConfig
+    objective: ObjectiveConfig
+    rows: RowsConfig
+    masking: MaskingConfig
+    train: TrainConfig
+    optimizer: OptimizerConfig
+    mesh: MeshConfig
+    speed: SpeedConfig
+    checkpoint: CheckpointConfig
+    evaluation: EvaluationConfig
+
+    @classmethod
+    def parse(cls, sections: Sections) -> Self:
+        classes: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(cls)}
+        classes["model"] = choose_class("model", "architecture", NETWORKS, sections.get("model", {}))
+        classes["objective"] = choose_class("objective", "name", OBJECTIVES, sections.get("objective", {}))
+        config = cls(**parse_sections(classes, sections))
+        check_rows_fit(config.model, config.rows, config.train.seq_len)
+        return config
+
+    def sections(self) -> Sections:
+        return {name: section.model_dump(mode="json") for name, section in vars(self).items()}
+
+    def conflicts_with(self, earlier: "RunConfig") -> list[str]:
+        """The changes that keep a run from resuming."""
+        new, old = _flat(self.sections()), _flat(earlier.sections())
+        changed = (key for key in old | new if old.get(key) != new.get(key) and not key.startswith(_FREE))
+        return [f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed]
+
+
+def parse_sections(classes: Mapping[str, type[Settings]], sections: Sections) -> dict[str, Any]:
+    known = [f"{name}.{key}" for name, section in classes.items() for key in section.model_fields]
+    for key in _flat(sections):
+        if key not in known:
+            key = key.removeprefix(".")
+            same_name = [other for other in known if other.partition(".")[2] == key.rpartition(".")[2]]
+            raise UserError(f"Unknown key {key}. {suggestion(key, same_name or known)}")
+    return {name: section.parse(name, sections.get(name, {})) for name, section in classes.items()}
+
+
+def check_rows_fit(network: NetworkConfig, rows: RowsConfig, seq_len: int) -> None:
+    """JAX raises no error for an index past a table."""
+    if seq_len > network.max_positions:
+        raise UserError(
+            f"train.seq_len={seq_len} is past the position table, model.max_positions={network.max_positions}. "
+            "Shorten the rows, or lengthen the table."
+        )
+    if (segments := rows.build(seq_len).num_segments) > max(1, network.num_segments):
+        raise UserError(
+            f"rows.layout={rows.layout} has {segments} segments, and model.num_segments={network.num_segments}. "
+            f"Set model.num_segments={segments}, or choose another layout."
+        )
+
+
+def _flat(sections: Sections) -> dict[str, Any]:
+    return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
