@@ -1,10 +1,10 @@
 # What `jaxbert demo` trains.
 extends: roberta/laptop
 train:
-  steps: 2400
+  steps: 1800
   seq_len: 64
   log_every: 200
 evaluation:
-  every: 800
+  every: 600
 checkpoint:
-  every: 800
+  every: 600

@@ -12,7 +12,7 @@ model:
 objective:
   frequency_bias: true
 train:
-  steps: 5000
+  steps: 3000
   batch_size: 16
   seq_len: 128
   log_every: 250

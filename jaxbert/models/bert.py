@@ -12,7 +12,7 @@ from jaxbert.errors import UserError
 from jaxbert.models import neighbour_init
 from jaxbert.models.attention import attend
 from jaxbert.models.dropout import Dropout
-from jaxbert.models.heads import MaskedLMHead, PairHead
+from jaxbert.models.heads import Classifier, MaskedLMHead, Pooler
 from jaxbert.models.layers import ACTIVATIONS, INITIALIZERS, Axes, dense, layer_norm, look_up, shard_rows
 from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
 from jaxbert.settings import ShareBelowOne
@@ -67,8 +67,11 @@ class BertConfig(NetworkConfig):
     def masked_lm_head(self, speed: SpeedConfig) -> nn.Module:
         return MaskedLMHead(self.activation, self.norm_epsilon, INITIALIZERS[self.initializer], speed)
 
-    def pair_head(self, speed: SpeedConfig) -> nn.Module:
-        return PairHead(INITIALIZERS[self.initializer], speed)
+    def pooler(self, speed: SpeedConfig) -> nn.Module:
+        return Pooler(INITIALIZERS[self.initializer], speed)
+
+    def classifier(self, classes: int, speed: SpeedConfig) -> nn.Module:
+        return Classifier(classes, INITIALIZERS[self.initializer], speed)
 
     def token_table(self, encoder_params: Params) -> jax.Array:
         return encoder_params["embeddings"]["tokens"]

@@ -29,14 +29,20 @@ class MaskedLMHead(nn.Module):
         return shard_rows(logits + bias, "vocab")
 
 
-class PairHead(nn.Module):
-    """BERT's pooler, and a two-way classifier on it."""
-
+class Pooler(nn.Module):
     init_weights: Initializer
     speed: SpeedConfig
 
     @nn.compact
-    def __call__(self, first: Float[Array, "rows examples hidden"]) -> Float[Array, "rows examples 2"]:
-        pooled = dense(first.shape[-1], ("embed", "head"), self.init_weights, self.speed, "pooler")(first)
-        classifier = dense(2, ("embed", "classes"), self.init_weights, self.speed, "classifier")
-        return classifier(jnp.tanh(pooled)).astype(jnp.float32)
+    def __call__(self, first: Float[Array, "*rows hidden"]) -> Float[Array, "*rows hidden"]:
+        return jnp.tanh(dense(first.shape[-1], ("embed", "head"), self.init_weights, self.speed, "dense")(first))
+
+
+class Classifier(nn.Module):
+    classes: int
+    init_weights: Initializer
+    speed: SpeedConfig
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*rows hidden"]) -> Float[Array, "*rows classes"]:
+        return dense(self.classes, ("embed", "classes"), self.init_weights, self.speed, "out")(x).astype(jnp.float32)

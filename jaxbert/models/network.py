@@ -60,8 +60,12 @@ class NetworkConfig(Settings):
         """Maps (hidden states, token table) to logits."""
 
     @abc.abstractmethod
-    def pair_head(self, speed: SpeedConfig) -> nn.Module:
-        """Maps an example's first hidden state to two logits."""
+    def pooler(self, speed: SpeedConfig) -> nn.Module:
+        """Maps an example's first hidden state to a summary of the example."""
+
+    @abc.abstractmethod
+    def classifier(self, classes: int, speed: SpeedConfig) -> nn.Module:
+        """Maps a vector to logits."""
 
     @abc.abstractmethod
     def token_table(self, encoder_params: Params) -> jax.Array: ...

@@ -45,12 +45,16 @@ class NextSentence(MaskedLM):
     def __init__(self, config: MaskedLMConfig, setup: Setup) -> None:
         super().__init__(config, setup)
         self.weights["pair_loss"] = 1.0
-        self._pair_head = setup.network.pair_head(setup.speed)
+        self._pooler = setup.network.pooler(setup.speed)
+        self._pair_head = setup.network.classifier(2, setup.speed)
 
     def init(self, key: jax.Array) -> Params:
-        masked_lm_key, pair_key = jax.random.split(key)
-        first = jnp.zeros((1, 1, self.setup.network.hidden_size))
-        return super().init(masked_lm_key) | {"pair_head": self._pair_head.init(pair_key, first)["params"]}
+        masked_lm_key, pooler_key, head_key = jax.random.split(key, 3)
+        first = jnp.zeros((1, self.setup.network.hidden_size))
+        return super().init(masked_lm_key) | {
+            "pooler": self._pooler.init(pooler_key, first)["params"],
+            "pair_head": self._pair_head.init(head_key, first)["params"],
+        }
 
     def corrupt(self, rows: Batch) -> tuple[Inputs, Totals]:
         inputs, counts = super().corrupt(rows)
@@ -60,7 +64,7 @@ class NextSentence(MaskedLM):
     def score(self, params: Params, hidden: jax.Array, inputs: Inputs) -> Totals:
         labels = inputs.rows.pair_labels
         first = jnp.take_along_axis(hidden, inputs.rows.example_starts[..., None], axis=1)
-        logits = apply(self._pair_head, params["pair_head"], first)
+        logits = apply(self._pair_head, params["pair_head"], apply(self._pooler, params["pooler"], first))
         return super().score(params, hidden, inputs) | {
             "pair_loss": cross_entropy(logits, labels).sum(where=labels != UNLABELLED),
             "pair_accuracy": jnp.sum(logits.argmax(-1) == labels),

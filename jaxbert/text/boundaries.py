@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rjieba
 import sentencex
 
 from jaxbert.errors import UserError
-from jaxbert.text.characters import HAN, code_points
+from jaxbert.text.characters import HAN, classify, code_points
 from jaxbert.text.lines import numbered_lines
 
 _LETTER, _SPACE, _SYMBOL, _HAN = range(4)
@@ -51,7 +50,7 @@ class Splitter:
 
     def word_numbers(self, lines: Sequence[str]) -> np.ndarray:
         """A word is a run of letters and digits, one symbol, or what the Chinese segmenter finds."""
-        kinds = _kinds("".join(lines))
+        kinds = classify(code_points("".join(lines)), _kind)
         before, after = kinds[:-1], kinds[1:]
         begins = np.ones(len(kinds), bool)
         begins[1:] = (before != _SPACE) & ((before != _LETTER) | (after != _LETTER))
@@ -67,6 +66,8 @@ class Splitter:
 
     @functools.cached_property
     def _segmenter(self) -> Any:
+        import rjieba  # loads a dictionary, which only Chinese text needs
+
         segmenter = rjieba.Jieba()
         for word in self._dictionary:
             segmenter.add_word(word, None, None)
@@ -77,17 +78,8 @@ def _starts(parts: Sequence[str]) -> list[int]:
     return list(itertools.accumulate(map(len, parts[:-1]), initial=0))
 
 
-def _kinds(text: str) -> np.ndarray:
-    codes = code_points(text)
-    present = np.flatnonzero(np.bincount(codes))
-    table = np.zeros(present[-1] + 1, np.uint8)
-    table[present] = [_kind(code) for code in present.tolist()]
-    return table.take(codes)
-
-
 @functools.cache
-def _kind(code: int) -> int:
-    character = chr(code)
+def _kind(character: str) -> int:
     if character.isspace():
         return _SPACE
     if HAN.match(character):

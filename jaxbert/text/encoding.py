@@ -1,28 +1,36 @@
-"""Passages to token ids, with the tokens that begin a word, a sentence and a document."""
+"""Passages to token ids, with the tokens that begin a word, a sentence and a document.
+
+Most of a corpus is the same words again. So text is cut into chunks at spaces, where the tokenizer allows
+it, and each distinct chunk is tokenized once.
+"""
 
 import collections
+import functools
 import itertools
-from collections.abc import Container, Iterable, Iterator
-from concurrent.futures import Future
+import unicodedata
 
-import loky
 import numpy as np
 
 from jaxbert.text.boundaries import Splitter
-from jaxbert.text.characters import HAN
+from jaxbert.text.characters import HAN, classify, code_points
 from jaxbert.text.readers import Passage
 from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.text.tokens import Tokens
 
-BATCH_CHARACTERS = 2**18
-_CHARACTERS_WORTH_A_WORKER = 2**20
-_IDLE_SECONDS = 60  # workers end by themselves if the parent is killed
+REMEMBERED_TOKENS = 2**20
+_TOKEN = np.dtype([("id", np.uint32), ("offset", np.int32), ("starts_word", bool), ("straddles", bool)], align=True)
 
 
 class Encoder:
+    _numbers: dict[str, int]  # of the chunks remembered
+    _bounds: np.ndarray  # of each one's tokens
+    _tokens: np.ndarray
+
     def __init__(self, tokenizer: Tokenizer, splitter: Splitter) -> None:
         self._backend = tokenizer.for_corpus()
+        self._cuts_at_spaces = tokenizer.splits_at_spaces()
         self._splitter = splitter
+        self._forget()
 
     def __call__(self, passages: list[Passage]) -> Tokens:
         # Byte-level BPE needs a space where two lines of a document meet.
@@ -31,88 +39,85 @@ class Encoder:
             for passage in passages
             for index, line in enumerate(passage.lines)
         ]
-        encodings = self._backend.encode_batch(lines, add_special_tokens=False)
-        line_tokens = np.array([len(encoding) for encoding in encodings])
-        flatten = itertools.chain.from_iterable
-        ids = np.fromiter(flatten(encoding.ids for encoding in encodings), np.uint32)
-        offsets = np.fromiter(flatten(flatten(encoding.offsets for encoding in encodings)), np.int32)
+        line_starts = _starts(np.array([len(line) for line in lines]))
+        chunks, chunk_starts = self._chunks("".join(lines), line_starts)
+        tokens, counts = self._recall(chunks)
+        offsets = np.repeat(chunk_starts, counts) + tokens["offset"]
 
-        line_ends = np.cumsum([len(line) for line in lines])
-        line_start = np.repeat(np.append(0, line_ends[:-1]), line_tokens)
-        first = np.minimum(line_start + offsets[0::2], np.repeat(line_ends - 1, line_tokens))
-        last = np.maximum(first, line_start + offsets[1::2] - 1)
-
-        words = self._splitter.word_numbers(lines)
-        first_word, last_word = words[first], words[last]
-        word_starts = first_word > np.append(0, last_word[:-1])
-        word_tokens = np.flatnonzero(word_starts)
-        sentences = self._splitter.sentence_numbers(lines)[first[word_tokens]]
-        text = "".join(lines)
-        documents = np.repeat([p.document for p in passages], [len(p.lines) for p in passages])
-        documents = np.repeat(documents, line_tokens)
-        document_starts = np.flatnonzero(np.diff(documents, prepend=-1))
+        words = np.flatnonzero(tokens["starts_word"])
+        sentences = words[_changes(self._splitter.sentence_numbers(lines)[offsets[words]])]
+        line_documents = np.repeat([passage.document for passage in passages], [len(p.lines) for p in passages])
+        documents = line_documents[np.searchsorted(line_starts, offsets[sentences], side="right") - 1]
         return Tokens(
-            ids=ids,
-            word_starts=word_starts,
-            sentence_starts=word_tokens[np.diff(sentences, prepend=-1) > 0],
-            document_starts=document_starts,
-            document_numbers=documents[document_starts],
-            straddling=sum(bool(HAN.match(text[end])) for end in last[last_word > first_word]),
+            ids=tokens["id"].copy(),
+            word_starts=tokens["starts_word"].copy(),
+            sentence_starts=sentences,
+            document_starts=sentences[_changes(documents)],
+            document_numbers=documents[_changes(documents)],
+            straddling=int(tokens["straddles"].sum()),
             characters=sum(len(line) for passage in passages for line in passage.lines),
         )
 
+    def _chunks(self, text: str, line_starts: np.ndarray) -> tuple[list[str], np.ndarray]:
+        codes = code_points(text)
+        begins = np.zeros(len(codes), bool)
+        if self._cuts_at_spaces:
+            is_solid = classify(codes, _is_solid).view(bool)
+            begins[1:-1] = is_solid[:-2] & (codes[1:-1] == ord(" ")) & is_solid[2:]
+        begins[line_starts] = True
+        starts = np.flatnonzero(begins)
+        return np.insert(codes, starts[1:], ord("\n")).tobytes().decode("utf-32-le").split("\n"), starts
 
-def encode_all(
-    passages: Iterable[Passage], heldout: Container[int], tokenizer: Tokenizer, splitter: Splitter, characters: int
-) -> Iterator[tuple[bool, Tokens]]:
-    """Encodes on every core, reading only a few batches ahead. Says of each batch whether it is held out."""
-    batches = _batches(passages, heldout)
-    workers = min(loky.cpu_count(), characters // _CHARACTERS_WORTH_A_WORKER)
-    if workers < 2:
-        encoder = Encoder(tokenizer, splitter)
-        yield from ((is_heldout, encoder(batch)) for is_heldout, batch in batches)
-        return
-    # Unlike multiprocessing, loky neither forks JAX's threads nor runs the caller's script again.
-    pool = loky.ProcessPoolExecutor(
-        workers,
-        initializer=_start_worker,
-        initargs=(tokenizer, splitter),
-        timeout=_IDLE_SECONDS,
-        env={"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"},
-    )
-    pending: collections.deque[Future[tuple[bool, Tokens]]] = collections.deque()
-    try:
-        for is_heldout, batch in batches:
-            pending.append(pool.submit(_encode_in_worker, is_heldout, batch))
-            if len(pending) > 3 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(kill_workers=bool(pending))
+    def _recall(self, chunks: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens of all the chunks, and how many each has."""
+        if len(self._tokens) + len(self._numbers) > REMEMBERED_TOKENS:
+            self._forget()
+        numbers = np.fromiter(map(self._numbers.__getitem__, chunks), np.int64, len(chunks))
+        if new := list(itertools.islice(reversed(self._numbers), len(self._numbers) + 1 - len(self._bounds)))[::-1]:
+            tokens, counts = self._tokenize(new)
+            self._bounds = np.concatenate([self._bounds, self._bounds[-1] + np.cumsum(counts)])
+            self._tokens = np.concatenate([self._tokens, tokens.view(self._tokens.dtype)])
+        firsts = self._bounds[numbers]
+        counts = self._bounds[numbers + 1] - firsts
+        return self._tokens.take(np.repeat(firsts - _starts(counts), counts) + np.arange(counts.sum())).view(
+            _TOKEN
+        ), counts
 
+    def _forget(self) -> None:
+        # A chunk not seen before takes the next number.
+        self._numbers = collections.defaultdict(itertools.count().__next__)
+        self._bounds = np.zeros(1, np.int64)
+        self._tokens = np.zeros(0, f"V{_TOKEN.itemsize}")  # raw bytes copy faster than fields
 
-def _batches(passages: Iterable[Passage], heldout: Container[int]) -> Iterator[tuple[bool, list[Passage]]]:
-    batches: dict[bool, list[Passage]] = {False: [], True: []}
-    sizes = {False: 0, True: 0}
-    for passage in passages:
-        side = passage.document in heldout
-        if passage.lines:
-            batches[side].append(passage)
-            sizes[side] += sum(map(len, passage.lines))
-        if sizes[side] >= BATCH_CHARACTERS:
-            yield side, batches[side]
-            batches[side], sizes[side] = [], 0
-    yield from ((side, batch) for side, batch in batches.items() if batch)
+    def _tokenize(self, chunks: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        encoding = self._backend.encode(chunks, is_pretokenized=True, add_special_tokens=False)
+        counts = np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(chunks))
+        tokens = np.zeros(len(encoding), _TOKEN)
+        tokens["id"] = encoding.ids
+        spans = np.fromiter(itertools.chain.from_iterable(encoding.offsets), np.int32)
 
-
-_worker_encoder: Encoder
-
-
-def _start_worker(tokenizer: Tokenizer, splitter: Splitter) -> None:
-    global _worker_encoder
-    _worker_encoder = Encoder(tokenizer, splitter)
+        sizes = np.array([len(chunk) for chunk in chunks])
+        chunk_start = np.repeat(_starts(sizes), counts)
+        tokens["offset"] = np.minimum(spans[0::2], np.repeat(sizes - 1, counts))
+        first = chunk_start + tokens["offset"]
+        last = np.maximum(first, chunk_start + spans[1::2] - 1)
+        words = self._splitter.word_numbers(chunks)
+        tokens["starts_word"] = words[first] > np.append(0, words[last[:-1]])
+        text = "".join(chunks)
+        reaching = np.flatnonzero(words[last] > words[first])
+        tokens["straddles"][reaching] = [bool(HAN.match(text[end])) for end in last[reaching]]
+        return tokens, counts
 
 
-def _encode_in_worker(is_heldout: bool, batch: list[Passage]) -> tuple[bool, Tokens]:
-    return is_heldout, _worker_encoder(batch)
+@functools.cache
+def _is_solid(character: str) -> bool:
+    """Whether no normalizer makes a space of it, or nothing."""
+    return all(unicodedata.category(part)[0] in "LNP" for part in character + unicodedata.normalize("NFKC", character))
+
+
+def _starts(sizes: np.ndarray) -> np.ndarray:
+    return np.cumsum(sizes) - sizes
+
+
+def _changes(numbers: np.ndarray) -> np.ndarray:
+    return np.diff(numbers, prepend=-1) > 0

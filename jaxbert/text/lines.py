@@ -38,3 +38,5 @@ def numbered_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, s
         raise UserError(f"{path}, line {number}: not valid {encoding}. {_REMEDY}") from None
     except (UnicodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{path} cannot be read after line {number}: {error}. Is the file whole?") from None
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}. Check the path.") from None

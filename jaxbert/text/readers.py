@@ -116,12 +116,12 @@ def _wiki_documents(path: Path, lines: Lines) -> Iterator[Document]:
 
 def _wiki_article(lines: Lines, place: str) -> Iterator[str]:
     for _, line in lines:
-        if line.lower() == "</doc>":
+        if line in ("</doc>", "</DOC>"):
             return
         if _WIKI_OPENING.fullmatch(line):
             break
         if line:
-            yield unescape(line)
+            yield unescape(line) if "&" in line else line
     raise UserError(f"{place}: this <doc> has no </doc>. Was the file cut short?")
 
 

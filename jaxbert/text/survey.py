@@ -24,10 +24,10 @@ class Survey:
     characters: int
     heldout_documents: frozenset[int]
     sample: list[str]  # lines from all over the training text, to train a tokenizer on
-    character_counts: Counter[str]  # of the whole corpus, if a sample was asked for
+    character_counts: Counter[str]  # of the whole corpus, if asked for
 
 
-def survey(passages: Iterable[Passage], *, hold_out: bool, sample_characters: int) -> Survey:
+def survey(passages: Iterable[Passage], *, hold_out: bool, sample_characters: int, count_characters: bool) -> Survey:
     candidates = _LowestHashes[int](4 * MAX_HELDOUT_CHARACTERS)
     sample = _LowestHashes[tuple[int, str]](sample_characters)
     counter = _CharacterCounter()
@@ -41,6 +41,7 @@ def survey(passages: Iterable[Passage], *, hold_out: bool, sample_characters: in
             if sample_characters and text:
                 # Reversed, or the sample would be the very documents that are held out.
                 sample.add(int.from_bytes(digest.digest()[::-1]), len(text), (number, text))
+            if count_characters:
                 counter.add(text)
         documents += 1
         total += size

@@ -80,23 +80,44 @@ class Tokenizer:
         if description["model"]["type"] == "Unigram":
             # Its search matches any entry of the vocabulary, but no piece of text holds a space.
             vocabulary = description["model"]["vocab"]
-            for id_ in self.control_ids:
-                if id_ < len(vocabulary):
-                    vocabulary[id_][0] += " "
-            description["added_tokens"] = [
-                token for token in description["added_tokens"] if token["id"] >= len(vocabulary)
-            ]
+            renamed = {id_ for id_ in self.control_ids if id_ < len(vocabulary)}
+            for id_ in renamed:
+                vocabulary[id_][0] += " "
+            description["added_tokens"] = [token for token in description["added_tokens"] if token["id"] not in renamed]
         backend = tokenizers.Tokenizer.from_str(json.dumps(description))
         backend.encode_special_tokens = True
         return backend
 
+    def splits_at_spaces(self) -> bool:
+        """Whether a text's ids are those of its parts, when it is cut before each single space."""
+        added = [token for token in self.backend.get_added_tokens_decoder().values() if not token.special]
+        if any(token.rstrip or (" " in token.content and token.content.strip()) for token in added):
+            return False
+        splitter = self.backend.pre_tokenizer
+        if splitter is None or len(splitter.pre_tokenize_str("a b c")) != 3:
+            return False
+        whole, *parts = self.backend.encode_batch(
+            [_PROBE, *re.split(r"(?<=\S)(?= \S)", _PROBE)], add_special_tokens=False
+        )
+        return whole.ids == [id_ for part in parts for id_ in part.ids]
+
     def with_segments(self) -> Self:
         """The same tokenizer with BERT's template, in which a pair's second text is segment 1."""
+        return self._with_pair_template([self.roles.sep, "$B:1", f"{self.roles.sep}:1"])
+
+    def without_segments(self) -> Self:
+        """The same ids, all in segment 0."""
+        if not any(self.backend.encode("a", "b").type_ids):
+            return self
+        separators = self.backend.num_special_tokens_to_add(is_pair=True) - 2
+        return self._with_pair_template([*[self.roles.sep] * separators, "$B", self.roles.sep])
+
+    def _with_pair_template(self, after_first_text: list[str]) -> Self:
         first, sep = self.roles.cls, self.roles.sep
         copy = self.from_description(self.description(), self.roles)
         copy.backend.post_processor = tokenizers.processors.TemplateProcessing(
             single=[first, "$A", sep],
-            pair=[first, "$A", sep, "$B:1", f"{sep}:1"],
+            pair=[first, "$A", *after_first_text],
             special_tokens=[(first, self.cls_id), (sep, self.sep_id)],
         )
         return copy

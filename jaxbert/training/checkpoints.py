@@ -24,7 +24,7 @@ class CheckpointConfig(Settings):
 
 @contextlib.contextmanager
 def _quiet_orbax() -> Iterator[None]:
-    """It warns of every ordinary read-only use."""
+    """It warns of ordinary use: reading only, or saving without a score."""
     logger = logging.getLogger("absl")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -67,7 +67,8 @@ class Checkpoints:
             progress=ocp.args.JsonSave(progress),
         )
         metrics = None if heldout_loss is None else {"loss": heldout_loss}
-        self._manager.save(step, args=items, metrics=metrics, force=True)
+        with _quiet_orbax():
+            self._manager.save(step, args=items, metrics=metrics, force=True)
 
     def restore(self, step: int, abstract_state: State) -> tuple[State, dict[str, Any]]:
         items = ocp.args.Composite(

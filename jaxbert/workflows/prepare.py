@@ -1,6 +1,7 @@
 """`jaxbert prepare`: from text files to a token store."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,12 @@ from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, local_path
 from jaxbert.runs.names import open_tokenizer
 from jaxbert.text.boundaries import Splitter, read_dictionary
-from jaxbert.text.encoding import encode_all
 from jaxbert.text.readers import Corpus
 from jaxbert.text.sources import find_files
 from jaxbert.text.survey import Survey, survey
 from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.text.vocabularies import KINDS, Request, sample_characters
+from jaxbert.text.workers import encode_all
 
 Sources = PathLike | Sequence[PathLike]
 _UNKNOWN_SHARE_TO_WARN = 0.02
@@ -55,11 +56,12 @@ def prepare(
         chosen = open_tokenizer(tokenizer)
     size = 0 if kind is None else kind.default_size if vocab_size is None else vocab_size
 
-    found = _survey(train, hold_out=not given.files, sample=sample_characters(size) if kind else 0)
-    found_given = _survey(given, hold_out=False, sample=0) if given.files else None
+    found = _survey(train, hold_out=not given.files, sample=sample_characters(size) if kind else 0, count=bool(kind))
+    found_given = _survey(given, hold_out=False, sample=0, count=bool(kind)) if given.files else None
     if kind:
         console.say(f"Training a {tokenizer} tokenizer on {sum(map(len, found.sample)):,} characters.")
-        chosen = kind.train(Request(found.sample, found.character_counts, size, lowercase, strip_accents))
+        counts = found.character_counts + (found_given.character_counts if found_given else Counter())
+        chosen = kind.train(Request(found.sample, counts, size, lowercase, strip_accents))
         found.sample.clear()
         if chosen.size < size:
             console.say(f"The corpus has enough text for {chosen.size:,} of the {size:,} entries asked for.")
@@ -87,11 +89,11 @@ def _files(sources: Sources, heldout: Sources, out: Path) -> tuple[list[Path], l
     return train, held
 
 
-def _survey(corpus: Corpus, hold_out: bool, sample: int) -> Survey:
+def _survey(corpus: Corpus, hold_out: bool, sample: int, count: bool) -> Survey:
     names = str(corpus.files[0]) + (f" and {len(corpus.files) - 1:,} more files" if corpus.files[1:] else "")
     with console.progress_bar() as bar:
         bar.add_task(f"Reading {names}", total=None)
-        found = survey(corpus.passages(), hold_out=hold_out, sample_characters=sample)
+        found = survey(corpus.passages(), hold_out=hold_out, sample_characters=sample, count_characters=count)
     if not found.characters:
         raise UserError(f"The corpus is empty: there is no text in {names}. Check the sources.")
     return found

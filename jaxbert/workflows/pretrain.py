@@ -40,7 +40,7 @@ def pretrain(config: PathLike, data: PathLike, out: PathLike, overrides: Overrid
             run.write_config(settings.sections())
         else:
             has_segments = settings.model.num_segments > 1
-            tokenizer = store.tokenizer.with_segments() if has_segments else store.tokenizer
+            tokenizer = store.tokenizer.with_segments() if has_segments else store.tokenizer.without_segments()
             run.write({"data": store.summary()}, settings.sections(), tokenizer)
         _train(run, settings, step, parts, _evaluator(settings, store, step))
     last = {line["split"]: line for line in read_metrics(run.path)}
