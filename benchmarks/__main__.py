@@ -29,7 +29,7 @@ def main() -> None:
                 scratch, shape._replace(rows=options.rows or shape.rows), options.rounds, options.steps
             ),
             "loader": loader.run(scratch),
-            "prepare": preparing.run(scratch, options.text),
+            "prepare": preparing.run(scratch, options.text, options.rounds),
         }
         for part in [options.only] if options.only else PARTS:
             for result in parts[part]:

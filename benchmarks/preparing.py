@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -19,19 +21,24 @@ _MEGABYTES = (24, 240)
 _LINES_PER_BATCH = 2000
 
 
-def run(scratch: Path, text: Path | None) -> Iterator[dict[str, Any]]:
+def run(scratch: Path, text: Path | None, rounds: int) -> Iterator[dict[str, Any]]:
     documents = [passage.lines for passage in Corpus([text]).passages()] if text else generated_documents()
     for megabytes in _MEGABYTES:
         corpus, trained, given = (scratch / f"{name}-{megabytes}" for name in ("corpus", "trained", "given"))
         write_corpus(corpus, documents, megabytes * 10**6)
         training_seconds, training_memory = _watch(corpus, trained, "wordpiece")
-        seconds, memory = _watch(corpus, given, str(trained))
-        bare_seconds = _bare(corpus, Store(trained))
+        ours, bare, memory = [], [], 0
+        for _ in range(rounds):
+            seconds, peak = _watch(corpus, given, str(trained))
+            shutil.rmtree(given)
+            ours.append(seconds)
+            bare.append(_bare(corpus, Store(trained)))
+            memory = max(memory, peak)
         yield {
             "prepare_megabytes": megabytes,
-            "megabytes_per_second": round(megabytes / seconds, 2),
-            "bare_megabytes_per_second": round(megabytes / bare_seconds, 2),
-            "share_of_bare": round(bare_seconds / seconds, 2),
+            "megabytes_per_second": round(megabytes / statistics.median(ours), 2),
+            "bare_megabytes_per_second": round(megabytes / statistics.median(bare), 2),
+            "share_of_bare": round(statistics.median(b / o for b, o in zip(bare, ours, strict=True)), 2),
             "peak_anonymous_megabytes": memory,
             "training_a_tokenizer_too": {
                 "seconds": round(training_seconds, 1),
@@ -45,11 +52,12 @@ def _watch(corpus: Path, out: Path, tokenizer: str) -> tuple[float, int]:
     command = [sys.executable, "-m", "jaxbert", "prepare", str(corpus), "--out", str(out), "--tokenizer", tokenizer]
     start, peak = time.perf_counter(), 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
+        while process.returncode is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 usage = [member.memory_info() for member in (process, *process.children(recursive=True))]
                 peak = max(peak, sum(info.rss - getattr(info, "shared", 0) for info in usage))
-            time.sleep(0.1)
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(0.2)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return time.perf_counter() - start, round(peak / 10**6)
