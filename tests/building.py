@@ -1,0 +1,38 @@
+"""Objectives and steps, built as `pretrain` builds them."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from jaxbert.training.mesh import Mesh
+from jaxbert.training.step import TrainStep
+from jaxbert.workflows.pretraining import assemble, config_for
+from tests.tiny import TINY
+
+
+class Built:
+    def __init__(self, store, recipe, overrides=None):
+        self.config = config_for(store, recipe, TINY | (overrides or {}))
+        parts = assemble(self.config, store)
+        self.feed, self.objective = parts.feed, parts.objective
+
+    @functools.cached_property
+    def step(self):
+        return TrainStep(self.objective, self.config.train, self.config.optimizer, Mesh(self.config.mesh))
+
+    def rows(self, step=0):
+        return self.feed.batch(step, np.arange(self.config.train.batch_size))
+
+    def placed_rows(self, step=0):
+        train = self.config.train
+        return self.step.mesh.put_rows(functools.partial(self.feed.batch, step), train.batch_size, train.accumulation)
+
+    def random_params(self, scale=0.3):
+        """Far from their starting values, so that no bias, scale or non-linearity is idle."""
+        rng = np.random.default_rng(0)
+        shapes = nn.unbox(jax.eval_shape(self.objective.init, jax.random.key(0)))
+        return jax.tree.map_with_path(
+            lambda path, leaf: (rng.normal(path[-1].key == "scale", scale, leaf.shape)).astype(np.float32), shapes
+        )

@@ -1,0 +1,57 @@
+import pytest
+
+import jaxbert
+from jaxbert import UserError
+from jaxbert.workflows.run_config import RunConfig
+
+
+@pytest.mark.parametrize("name", jaxbert.configs())
+def test_every_recipe_resolves_and_reads_back(name):
+    sections = jaxbert.configs(name)
+    assert RunConfig.parse(sections).sections() == sections
+
+
+@pytest.mark.parametrize(
+    ("name", "batch", "rate", "warmup", "phases"),
+    [
+        ("bert/base", 256, 1e-4, 10_000, [(0, 128), (900_000, 512)]),
+        ("bert/large", 256, 1e-4, 10_000, [(0, 128), (900_000, 512)]),
+        ("roberta/base", 8192, 6e-4, 24_000, [(0, 512)]),
+        ("roberta/large", 8192, 4e-4, 30_000, [(0, 512)]),
+    ],
+)
+def test_the_papers_values(name, batch, rate, warmup, phases):
+    config = RunConfig.parse(jaxbert.configs(name))
+    assert (config.train.batch_size, config.optimizer.learning_rate, config.train.phases) == (batch, rate, phases)
+    assert round(config.optimizer.warmup_fraction * config.train.steps) == warmup
+
+
+def test_files_extend_files_and_names_and_overrides_come_last(tmp_path):
+    (tmp_path / "parent.yaml").write_bytes(b"\xef\xbb\xbfextends: bert/tiny\r\ntrain:\r\n  steps: 1e3\r\n  seed: 4\r\n")
+    (tmp_path / "child.yaml").write_text("extends: parent.yaml\ntrain.seed: 5\nmesh:\n")
+    config = jaxbert.configs(tmp_path / "child.yaml", ["optimizer.learning_rate=3e-4", "optimizer.clip_norm=null"])
+    assert (config["model"]["hidden_size"], config["train"]["steps"], config["train"]["seed"]) == (128, 1000, 5)
+    assert (config["optimizer"]["learning_rate"], config["optimizer"]["clip_norm"]) == (3e-4, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("train:\n  steps: 1\ntrain:\n  seed: 2\n", "line 3.*train is given twice"),
+        ("train:\n\tsteps: 1\n", "line 2 is not valid YAML"),
+        ("extends: config.yaml\n", "extends itself"),
+        ("extends: robert/base\n", "Did you mean roberta/base"),
+        ("", "holds no settings"),
+        ("steps: 5\n", "Unknown key steps. Did you mean train.steps"),
+        ("train.learning_rate: 1\n", "Did you mean optimizer.learning_rate"),
+        ("masking.mode: statik\n", "masking.mode='statik' is not valid.*'static' or 'dynamic'"),
+        ("masking.mask_share: 0.95\n", "more than 1"),
+        ("model.architecture: gpt\n", "Unknown model.architecture=gpt"),
+        ("rows.layout: full-sentences\n", "Did you mean full_sentences"),
+        ("optimizer.learning_rate: .nan\n", "finite"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, text, message):
+    (tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        jaxbert.configs(tmp_path / "config.yaml")
