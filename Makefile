@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test test-released lint benchmark
 
 install: .venv/.dev
 
@@ -10,6 +10,9 @@ demo: .venv/.base
 
 test: .venv/.dev
 	$(BIN)/pytest
+
+test-released: .venv/.dev
+	$(BIN)/pytest -m released
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ _HOMES = {
     "configs": "jaxbert.workflows.configs",
     "demo": "jaxbert.workflows.demo",
     "evaluate": "jaxbert.workflows.evaluate",
+    "export": "jaxbert.workflows.export",
     "fill_mask": "jaxbert.workflows.load",
     "inspect": "jaxbert.workflows.inspect",
     "load": "jaxbert.workflows.load",

@@ -30,7 +30,7 @@ def _option(name: str, help_text: str) -> Any:
 
 
 Config = Annotated[str, _argument("CONFIG", "A name such as roberta/base, or a YAML file.")]
-Model = Annotated[str, _argument("MODEL", "A run folder, RUN@STEP or RUN@best.")]
+Model = Annotated[str, _argument("MODEL", "A run folder, RUN@STEP, RUN@best, a Hugging Face folder or a hub id.")]
 Overrides = Annotated[list[str] | None, _argument("[KEY=VALUE]...", "Changes to the config.")]
 Data = Annotated[list[str], _option("FOLDER", "What `jaxbert prepare` wrote.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
@@ -61,6 +61,7 @@ def prepare(
     encoding: Annotated[str, _option("NAME", "The encoding of the files.")] = "utf-8",
     language: Annotated[str, _option("CODE", "Whose rules split sentences; en serves Chinese too.")] = "en",
     dictionary: Annotated[str | None, _option("FILE", "Chinese words to keep whole, one a line.")] = None,
+    add_words: Annotated[str | None, _option("FILE", "Words to add to the vocabulary, one a line.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Tokenize plain text, JSON Lines or WikiExtractor output, once for every recipe."""
@@ -76,6 +77,7 @@ def prepare(
         encoding=encoding,
         language=language,
         dictionary=dictionary,
+        add_words=add_words,
     )
     _print(result, as_json, show.fields)
 
@@ -86,10 +88,11 @@ def pretrain(
     data: Data,
     out: Annotated[str, _option("RUN", "The run folder.")],
     overrides: Overrides = None,
+    init: Annotated[str | None, _option("MODEL", "Continue from this model, which gives the network.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a model. The same command again resumes it."""
-    result = jaxbert.pretrain(config, _only(data), out, overrides or ())
+    result = jaxbert.pretrain(config, _only(data), out, overrides or (), init=init)
     _print(result, as_json, lambda result: console.say(f"Step {result['step']:,} is saved in {out}."))
 
 
@@ -109,6 +112,17 @@ def fill_mask(
 ) -> None:
     """Show the likeliest tokens for each [MASK]."""
     _print(jaxbert.fill_mask(model, text, overrides or (), top_k=top_k), as_json, show.predictions)
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[str, _option("DIR", "A new folder.")],
+    verify: Annotated[bool, typer.Option("--verify", help="Check it in PyTorch too; needs transformers.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a Hugging Face folder, and check it against the model."""
+    _print(jaxbert.export(model, out, verify=verify), as_json, show.fields)
 
 
 @app.command()

@@ -14,7 +14,7 @@ def fields(values: dict[str, Any]) -> None:
     width = max(map(len, values))
     for name, value in values.items():
         if value is not None:
-            text = f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
+            text = f"{value:.4g}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
             _console.print(f"{name:<{width}}  {text}")
 
 

@@ -32,3 +32,20 @@ ROBERTA = _encoder("roberta") | {
     "mlm_head/norm": "lm_head.layer_norm",
     "mlm_head/bias": "lm_head.bias",
 }
+
+DISTILBERT = {
+    "encoder/embeddings/tokens": "distilbert.embeddings.word_embeddings.weight",
+    "encoder/embeddings/positions": "distilbert.embeddings.position_embeddings.weight",
+    "encoder/embeddings/norm": "distilbert.embeddings.LayerNorm",
+    "encoder/layers/query": "distilbert.transformer.layer.{}.attention.q_lin",
+    "encoder/layers/key": "distilbert.transformer.layer.{}.attention.k_lin",
+    "encoder/layers/value": "distilbert.transformer.layer.{}.attention.v_lin",
+    "encoder/layers/attention_out": "distilbert.transformer.layer.{}.attention.out_lin",
+    "encoder/layers/attention_norm": "distilbert.transformer.layer.{}.sa_layer_norm",
+    "encoder/layers/mlp_in": "distilbert.transformer.layer.{}.ffn.lin1",
+    "encoder/layers/mlp_out": "distilbert.transformer.layer.{}.ffn.lin2",
+    "encoder/layers/mlp_norm": "distilbert.transformer.layer.{}.output_layer_norm",
+    "mlm_head/transform": "vocab_transform",
+    "mlm_head/norm": "vocab_layer_norm",
+    "mlm_head/bias": "vocab_projector.bias",
+}

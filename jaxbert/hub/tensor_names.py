@@ -18,6 +18,9 @@ class NameTable:
     def __init__(self, names: Mapping[str, str]) -> None:
         self._names = names
 
+    def has(self, part: str) -> bool:
+        return any(path.startswith(f"{part}/") for path in self._names)
+
     def names(self, shapes: Params) -> dict[str, tuple[int, ...]]:
         """The name and shape of every tensor that parameters of these shapes become."""
         stand_ins = {path: np.broadcast_to(0, leaf.shape) for path, leaf in flatten_dict(shapes, sep="/").items()}

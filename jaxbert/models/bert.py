@@ -1,4 +1,4 @@
-"""The BERT encoder. RoBERTa is the same network with other defaults."""
+"""The BERT encoder."""
 
 from typing import Any, Literal, Self
 
@@ -51,6 +51,10 @@ class BertConfig(NetworkConfig):
         """The row of the position table that an example's first token takes."""
         return 0
 
+    @property
+    def attention_out_dropout(self) -> float:
+        return self.dropout
+
     def default_positions(self, attention_mask: Ids) -> Ids:
         return jnp.broadcast_to(jnp.arange(attention_mask.shape[1]), attention_mask.shape)
 
@@ -76,6 +80,9 @@ class BertConfig(NetworkConfig):
     def token_table(self, encoder_params: Params) -> jax.Array:
         return encoder_params["embeddings"]["tokens"]
 
+    def continued(self) -> Self:
+        return self.model_copy(update={"neighbour_init": False})
+
     def fixed_parameters(self) -> list[str]:
         return ["embeddings/positions"] if self.neighbour_init else []
 
@@ -83,25 +90,6 @@ class BertConfig(NetworkConfig):
         hidden = self.hidden_size
         layer = 4 * hidden**2 + 2 * hidden * self.mlp_size + 2 * hidden * seq_len
         return 6 * (self.num_layers * layer + target_share * hidden * (hidden + self.vocab_size))
-
-
-class RobertaConfig(BertConfig):
-    architecture: str = "roberta"
-    vocab_size: PositiveInt = 50_265
-    num_segments: NonNegativeInt = 0
-    activation: Literal["gelu", "gelu_tanh", "relu"] = "gelu"
-    norm_epsilon: PositiveFloat = 1e-5
-    initializer: Literal["normal", "truncated_normal"] = "normal"
-    position_offset: PositiveInt = 2  # the padding id + 1 in released models
-
-    @property
-    def first_position(self) -> int:
-        return self.position_offset
-
-    def default_positions(self, attention_mask: Ids) -> Ids:
-        """Counts real tokens only. Padding takes the row before the first."""
-        is_real = attention_mask != 0
-        return jnp.cumsum(is_real, axis=1) * is_real - 1
 
 
 class Embeddings(nn.Module):
@@ -135,8 +123,8 @@ class Block(nn.Module):
         def linear(name: str, features: int, axes: Axes) -> nn.Module:
             return dense(features, axes, INITIALIZERS[config.initializer], self.speed, name)
 
-        def add_and_norm(name: str, x: Hidden, update: Hidden) -> Hidden:
-            summed = shard_rows(x + Dropout(config.dropout)(update))
+        def add_and_norm(name: str, x: Hidden, update: Hidden, dropout: float) -> Hidden:
+            summed = shard_rows(x + Dropout(dropout)(update))
             return layer_norm(config.norm_epsilon, self.speed, name)(summed)
 
         query, key, value = (
@@ -145,11 +133,11 @@ class Block(nn.Module):
         )
         context = attend(query, key, value, example_numbers, Dropout(config.attention_dropout), self.speed.precision)
         attended = linear("attention_out", config.hidden_size, ("heads", "embed"))(context.reshape(x.shape))
-        x = add_and_norm("attention_norm", x, attended)
+        x = add_and_norm("attention_norm", x, attended, config.attention_out_dropout)
 
         inner = shard_rows(linear("mlp_in", config.mlp_size, ("embed", "mlp"))(x), "mlp")
         update = linear("mlp_out", config.hidden_size, ("mlp", "embed"))(ACTIVATIONS[config.activation](inner))
-        return add_and_norm("mlp_norm", x, update), None
+        return add_and_norm("mlp_norm", x, update, config.dropout), None
 
 
 class Encoder(nn.Module):

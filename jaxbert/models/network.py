@@ -1,7 +1,7 @@
 """What objectives ask of a network, and how one is run."""
 
 import abc
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import flax.linen as nn
 import jax
@@ -66,6 +66,22 @@ class NetworkConfig(Settings):
     @abc.abstractmethod
     def classifier(self, classes: int, speed: SpeedConfig) -> nn.Module:
         """Maps a vector to logits."""
+
+    def continued(self) -> Self:
+        """The network as a later run takes it over, without what served only its start."""
+        return self
+
+    def init_parts(self, key: jax.Array) -> Params:
+        """The encoder and every pretraining head, boxed."""
+        speed, hidden = SpeedConfig(), jnp.zeros((1, 1, self.hidden_size))
+        encoder_key, *keys = jax.random.split(key, 4)
+        encoder = self.init_encoder(encoder_key)
+        return {
+            "encoder": encoder,
+            "mlm_head": self.masked_lm_head(speed).init(keys[0], hidden, self.token_table(nn.unbox(encoder)))["params"],
+            "pooler": self.pooler(speed).init(keys[1], hidden)["params"],
+            "pair_head": self.classifier(2, speed).init(keys[2], hidden)["params"],
+        }
 
     @abc.abstractmethod
     def token_table(self, encoder_params: Params) -> jax.Array: ...

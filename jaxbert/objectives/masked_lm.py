@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,6 +28,8 @@ class Inputs(NamedTuple):
 
 
 class MaskedLM:
+    parts: tuple[str, ...] = ("encoder", "mlm_head")
+
     def __init__(self, config: MaskedLMConfig, setup: Setup) -> None:
         self.config = config
         self.setup = setup
@@ -39,14 +40,12 @@ class MaskedLM:
 
     def init(self, key: jax.Array) -> Params:
         network, frequencies = self.setup.network, self.setup.log_frequencies
-        encoder_key, head_key = jax.random.split(key)
-        encoder = network.init_encoder(encoder_key)
-        hidden = jnp.zeros((1, 1, network.hidden_size))
-        head = self._head.init(head_key, hidden, network.token_table(nn.unbox(encoder)))["params"]
+        parts = network.init_parts(key)
         if self.config.frequency_bias:
             bias = np.pad(frequencies, (0, network.vocab_size - len(frequencies)), "minimum")
+            head = parts["mlm_head"]
             head["bias"] = head["bias"].replace_boxed(jnp.asarray(bias - bias.mean()))
-        return {"encoder": encoder, "mlm_head": head}
+        return {name: parts[name] for name in self.parts}
 
     def corrupt(self, rows: Batch) -> tuple[Inputs, Totals]:
         masked = mask(rows, self.setup.masking, self.setup.tokenizer)

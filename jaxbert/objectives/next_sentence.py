@@ -42,19 +42,13 @@ class NextSentenceConfig(MaskedLMConfig):
 
 
 class NextSentence(MaskedLM):
+    parts = ("encoder", "mlm_head", "pooler", "pair_head")
+
     def __init__(self, config: MaskedLMConfig, setup: Setup) -> None:
         super().__init__(config, setup)
         self.weights["pair_loss"] = 1.0
         self._pooler = setup.network.pooler(setup.speed)
         self._pair_head = setup.network.classifier(2, setup.speed)
-
-    def init(self, key: jax.Array) -> Params:
-        masked_lm_key, pooler_key, head_key = jax.random.split(key, 3)
-        first = jnp.zeros((1, self.setup.network.hidden_size))
-        return super().init(masked_lm_key) | {
-            "pooler": self._pooler.init(pooler_key, first)["params"],
-            "pair_head": self._pair_head.init(head_key, first)["params"],
-        }
 
     def corrupt(self, rows: Batch) -> tuple[Inputs, Totals]:
         inputs, counts = super().corrupt(rows)

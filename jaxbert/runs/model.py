@@ -30,7 +30,7 @@ class Model:
         self.module: nn.Module = weights.network.encoder(speed)
         self.params: Params = jax.device_put(weights.params["encoder"])
         # A copy, so that a caller who turns on padding or truncation changes nothing here.
-        self.tokenizer = tokenizers.Tokenizer.from_str(weights.tokenizer.backend.to_str())
+        self.tokenizer: tokenizers.Tokenizer = weights.tokenizer.copy().backend
         self._apply = jax.jit(self.module.apply)
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[list[dict[str, Any]]]:

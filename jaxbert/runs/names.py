@@ -8,7 +8,7 @@ from jaxbert.data.store import MANIFEST as STORE_MANIFEST
 from jaxbert.data.store import Store
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, local_path
-from jaxbert.hub.download import TOKENIZER_FILES, download
+from jaxbert.hub.download import TOKENIZER_FILES, download, model_folder
 from jaxbert.hub.tokenizer_files import read_tokenizer
 from jaxbert.runs.folder import RunFolder
 from jaxbert.text.tokenizer import Tokenizer
@@ -43,4 +43,4 @@ def open_tokenizer(model: PathLike) -> Tokenizer:
     found = locate(model, TOKENIZER_FILES)
     if isinstance(found, Checkpoint):
         return found.run.tokenizer()
-    return Store(found).tokenizer if (found / STORE_MANIFEST).exists() else read_tokenizer(found)
+    return Store(found).tokenizer if (found / STORE_MANIFEST).exists() else read_tokenizer(model_folder(found))

@@ -2,27 +2,27 @@
 
 import contextlib
 from dataclasses import dataclass
+from pathlib import Path
 
+from jaxbert import console
 from jaxbert.data.store import Store
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
-from jaxbert.hub.download import TOKENIZER_FILES
+from jaxbert.hub.download import TOKENIZER_FILES, WEIGHT_FILES, model_folder
+from jaxbert.hub.reading import read_network, read_release
+from jaxbert.hub.release import Release
 from jaxbert.models import NETWORKS
-from jaxbert.models.network import NetworkConfig, Params
+from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.names import Checkpoint, locate
 from jaxbert.settings import choose_class
-from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.training.checkpoints import Checkpoints
 from jaxbert.training.train_config import TrainConfig
 
 
-@dataclass(frozen=True)
-class Weights:
+@dataclass(frozen=True, kw_only=True)
+class Weights(Release):
     name: str
-    network: NetworkConfig
-    params: Params  # "encoder", and whichever heads were trained
-    tokenizer: Tokenizer
-    trained_length: int
+    run: RunFolder | None = None
     step: int | None = None
 
     def require_tokenizer_of(self, store: Store) -> None:
@@ -35,9 +35,14 @@ class Weights:
 
 def open_weights(model: PathLike) -> Weights:
     found = locate(model, TOKENIZER_FILES)
-    if not isinstance(found, Checkpoint):
-        raise UserError(f"{model} is not a jaxbert run folder. Name the --out of `jaxbert pretrain`.")
-    return _from_run(str(model), found)
+    if isinstance(found, Checkpoint):
+        return _from_run(str(model), found)
+    read_network(model_folder(found), str(model))  # refuses an unsupported model before its weights download
+    folder = locate(model, TOKENIZER_FILES + WEIGHT_FILES)
+    assert isinstance(folder, Path)
+    release, report = read_release(folder, str(model))
+    console.say(report)
+    return Weights(**vars(release), name=str(model))
 
 
 def _from_run(name: str, checkpoint: Checkpoint) -> Weights:
@@ -50,7 +55,8 @@ def _from_run(name: str, checkpoint: Checkpoint) -> Weights:
         params = checkpoints.read_params(step)
     network = choose_class("model", "architecture", NETWORKS, config["model"]).parse("model", config["model"])
     length = TrainConfig.parse("train", config["train"]).seq_len_reached(step)
-    return Weights(name, network, params, run.tokenizer(), length, step)
+    length = max(length, (run.manifest()["init"] or {}).get("trained_length", 0))
+    return Weights(network, params, run.tokenizer(), length, name=name, run=run, step=step)
 
 
 def _choose_step(checkpoints: Checkpoints, wanted: Checkpoint) -> int:

@@ -60,6 +60,9 @@ class Tokenizer:
         write_whole(folder / "tokenizer.json", self.backend.to_str())
         write_json(folder / "roles.json", self.roles._asdict())
 
+    def copy(self) -> Self:
+        return self.from_description(self.description(), self.roles)
+
     def description(self) -> dict[str, Any]:
         """A fresh copy of what tokenizer.json holds."""
         return json.loads(self.backend.to_str())
@@ -112,9 +115,14 @@ class Tokenizer:
         separators = self.backend.num_special_tokens_to_add(is_pair=True) - 2
         return self._with_pair_template([*[self.roles.sep] * separators, "$B", self.roles.sep])
 
+    def with_template_of(self, other: "Tokenizer") -> Self:
+        return self.from_description(
+            self.description() | {"post_processor": other.description()["post_processor"]}, self.roles
+        )
+
     def _with_pair_template(self, after_first_text: list[str]) -> Self:
         first, sep = self.roles.cls, self.roles.sep
-        copy = self.from_description(self.description(), self.roles)
+        copy = self.copy()
         copy.backend.post_processor = tokenizers.processors.TemplateProcessing(
             single=[first, "$A", sep],
             pair=[first, "$A", *after_first_text],
@@ -138,4 +146,5 @@ class Tokenizer:
     def _behaviour(self) -> tuple[Any, ...]:
         merges = self.description()["model"].get("merges")
         probe = self.backend.encode(_PROBE, add_special_tokens=False).ids
-        return self.backend.get_vocab(), merges, probe, self.roles
+        added = {token.content for token in self.backend.get_added_tokens_decoder().values() if not token.special}
+        return self.backend.get_vocab(), added, merges, probe, self.roles

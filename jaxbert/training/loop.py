@@ -48,8 +48,6 @@ class Loop:
 
     def run(self, state: State, start: int) -> State:
         self._peak = peak_flops(self.step.mesh.device) * self.step.mesh.size
-        if start == 0:
-            self._evaluate(state, 0)
         ends = [phase.start for phase in self.train.phases[1:]] + [self.train.steps]
         for phase, end in zip(self.train.phases, ends, strict=True):
             if steps := range(max(start, phase.start), end):
@@ -70,9 +68,9 @@ class Loop:
                 evaluates = saves or done % self.evaluate_every == 0
                 if evaluates or done % self.train.log_every == 0 or done == steps.stop:
                     self._log(window, done)
-                    heldout_loss = self._evaluate(state, done) if evaluates else None
+                    scores = self.evaluate(state, done) if evaluates else {}
                     if saves:
-                        self.checkpoints.save(done, state, dict(self.spent), heldout_loss)
+                        self.checkpoints.save(done, state, dict(self.spent), scores.get("loss"))
                     window = _Window(flops_per_token)
         return state
 
@@ -110,14 +108,14 @@ class Loop:
             end = min(end, phase.start)
         return total
 
-    def _evaluate(self, state: State, done: int) -> float | None:
+    def evaluate(self, state: State, done: int) -> dict[str, float]:
         if self.evaluator is None:
-            return None
+            return {}
         values = self.evaluator(state.params).means(self.step.objective.weights)
         _require_finite(done, {f"held-out {name}": value for name, value in values.items()})
         self.log.write(done, "heldout", values)
         progress.show_heldout(done, values)
-        return values["loss"]
+        return values
 
 
 def _require_finite(step: int, values: dict[str, Any]) -> None:

@@ -58,14 +58,16 @@ class TrainStep:
             self.shardings,
         )
 
-    def initial_state(self) -> State:
-        """Created already sharded, so that no device ever holds the whole model."""
+    def initial_state(self, given: Params | None = None) -> State:
+        """Created already sharded, so that no device holds the whole model. `given` parts replace new ones."""
 
         def create(seed: jax.Array) -> State:
             params = nn.unbox(self.objective.init(jax.random.key(seed)))
             return State(params, self._optimizer.init(params))
 
-        return jax.jit(create, out_shardings=self.shardings)(self._seed)
+        state = jax.jit(create, out_shardings=self.shardings)(self._seed)
+        placed = {part: jax.device_put(tree, self.shardings.params[part]) for part, tree in (given or {}).items()}
+        return State(state.params | placed, state.optimizer)
 
     def compile(self, batch: Any) -> jax.stages.Compiled:
         """The step for batches of this shape: (state, batch, step number) -> (state, outcome)."""

@@ -67,6 +67,12 @@ def read_overrides(overrides: Overrides) -> Sections:
     return _sections(values)
 
 
+def names_a_network(config: PathLike, overrides: Overrides) -> bool:
+    """Whether it can be trained from nothing. `continue` cannot: its network comes from --init."""
+    model = merged(read_config(config), read_overrides(overrides)).get("model", {})
+    return any(key != "max_positions" and not key.endswith("dropout") for key in model)
+
+
 def merged(base: Sections, changes: Sections) -> Sections:
     return {name: base.get(name, {}) | changes.get(name, {}) for name in base | changes}
 

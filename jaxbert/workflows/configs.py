@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
-from jaxbert.workflows.config_files import Overrides, merged, read_config, read_overrides, recipe_files
+from jaxbert.workflows.config_files import Overrides, merged, names_a_network, read_config, read_overrides, recipe_files
 
 
 def configs(config: PathLike | None = None, overrides: Overrides = ()) -> dict[str, Any]:
@@ -15,4 +15,6 @@ def configs(config: PathLike | None = None, overrides: Overrides = ()) -> dict[s
         return {name: file.read_text("utf-8").partition("\n")[0].lstrip("# ") for name, file in recipe_files().items()}
     from jaxbert.workflows.run_config import RunConfig  # imports JAX, which listing does without
 
-    return RunConfig.parse(merged(read_config(config), read_overrides(overrides))).sections()
+    given = merged(read_config(config), read_overrides(overrides))
+    resolved = RunConfig.parse(given).sections()
+    return resolved if names_a_network(config, overrides) else resolved | {"model": given.get("model", {})}

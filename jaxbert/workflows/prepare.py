@@ -13,6 +13,7 @@ from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, local_path
 from jaxbert.runs.names import open_tokenizer
 from jaxbert.text.boundaries import Splitter, read_dictionary
+from jaxbert.text.new_words import read_words, with_words
 from jaxbert.text.readers import Corpus
 from jaxbert.text.sources import find_files
 from jaxbert.text.survey import Survey, survey
@@ -37,6 +38,7 @@ def prepare(
     encoding: str = "utf-8",
     language: str = "en",
     dictionary: PathLike | None = None,
+    add_words: PathLike | None = None,
 ) -> dict[str, Any]:
     """Tokenizes a corpus into the folder `out`, and returns its counts, held-out text included.
 
@@ -52,6 +54,7 @@ def prepare(
             f"--vocab-size, --lowercase and --strip-accents are for training a tokenizer ({', '.join(KINDS)}), "
             f"and --tokenizer {tokenizer} names a model. Mend the name, or leave them out."
         )
+    new_words = read_words(local_path(add_words), encoding) if add_words else []
     if kind is None:
         chosen = open_tokenizer(tokenizer)
     size = 0 if kind is None else kind.default_size if vocab_size is None else vocab_size
@@ -65,6 +68,9 @@ def prepare(
         found.sample.clear()
         if chosen.size < size:
             console.say(f"The corpus has enough text for {chosen.size:,} of the {size:,} entries asked for.")
+
+    if new_words:
+        chosen = with_words(chosen, new_words)
 
     with new_store(folder, chosen) as writer:
         _encode(train, found, chosen, splitter, writer.train, writer.heldout)

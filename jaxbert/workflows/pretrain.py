@@ -7,71 +7,65 @@ from jaxbert import console
 from jaxbert.data.feed import HeldoutFeed
 from jaxbert.data.store import Store
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike, is_vacant, local_path, sole_writer
+from jaxbert.folders import PathLike, local_path, sole_writer
 from jaxbert.runs.folder import RunFolder
+from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.training.checkpoints import Checkpoints
 from jaxbert.training.evaluation import Evaluator
 from jaxbert.training.loop import Loop
 from jaxbert.training.mesh import Mesh
 from jaxbert.training.metrics_log import MetricsLog, read_metrics
+from jaxbert.training.objective import Feed
 from jaxbert.training.step import TrainStep
-from jaxbert.workflows.config_files import Overrides
-from jaxbert.workflows.pretraining import Pretraining, assemble, config_for
+from jaxbert.workflows.config_files import Overrides, names_a_network
+from jaxbert.workflows.origin import Origin
+from jaxbert.workflows.pretraining import assemble, config_for
+from jaxbert.workflows.resuming import check_folder
 from jaxbert.workflows.run_config import RunConfig
 
 
-def pretrain(config: PathLike, data: PathLike, out: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
+def pretrain(
+    config: PathLike, data: PathLike, out: PathLike, overrides: Overrides = (), *, init: PathLike | None = None
+) -> dict[str, Any]:
     """Trains into the run folder `out`, from its latest checkpoint if it has one.
 
-    Returns `step`, and the last `train` and `heldout` lines of metrics.jsonl.
+    `init` is a MODEL to continue from. Returns `step`, and the last `train` and `heldout` lines of metrics.jsonl.
     """
     store, run = Store(data), RunFolder(local_path(out))
-    settings = config_for(store, config, overrides)
-    _check_folder(run, settings, store)
-    mesh = Mesh(settings.mesh)
-    mesh.check_batch(settings.train.batch_size, settings.train.accumulation)
+    if not names_a_network(config, overrides) and init is None:
+        raise UserError(f"{config} describes no network. Give --init MODEL, or add a `model` section or `extends:`.")
+    origin = None if init is None else Origin.of(init, run, store)
+    settings = config_for(store, config, overrides, origin.network if origin else None)
+    check_folder(run, settings, store, origin)
+    train, mesh = settings.train, Mesh(settings.mesh)
+    mesh.check_batch(train.batch_size, train.accumulation)
     parts = assemble(settings, store)
-    step = TrainStep(parts.objective, settings.train, settings.optimizer, mesh)
-    _describe(parts, step, settings)
-
-    with sole_writer(run.path):
-        _check_folder(run, settings, store)  # another process may have got there first
-        if run.has_checkpoint():
-            run.write_config(settings.sections())
-        else:
-            has_segments = settings.model.num_segments > 1
-            tokenizer = store.tokenizer.with_segments() if has_segments else store.tokenizer.without_segments()
-            run.write({"data": store.summary()}, settings.sections(), tokenizer)
-        _train(run, settings, step, parts, _evaluator(settings, store, step))
-    last = {line["split"]: line for line in read_metrics(run.path)}
-    return {"step": settings.train.steps, "train": last.get("train"), "heldout": last.get("heldout")}
-
-
-def _check_folder(run: RunFolder, settings: RunConfig, store: Store) -> None:
-    if not run.exists():
-        if not is_vacant(run.path):
-            raise UserError(
-                f"{run.path} is not empty and is not a run, and nothing is overwritten. Choose another --out."
-            )
-        return
-    if not run.has_checkpoint() and not any(line["step"] for line in read_metrics(run.path)):
-        return  # it never trained, so there is nothing to lose
-    remedy = "To resume it, use what it began with. To start a new run, choose another --out."
-    if not run.tokenizer().gives_same_ids(store.tokenizer):
-        raise UserError(f"{run.path} was trained with another tokenizer than that of {store.path}. {remedy}")
-    if (earlier := run.manifest()["data"])["fingerprint"] != store.fingerprint:
-        raise UserError(f"{run.path} was trained on other data ({earlier['path']}) than {store.path}. {remedy}")
-    if conflicts := settings.conflicts_with(RunConfig.parse(run.config())):
-        raise UserError(f"{run.path} holds a run with another config: {'; '.join(conflicts)}. {remedy}")
-
-
-def _describe(parts: Pretraining, step: TrainStep, settings: RunConfig) -> None:
+    step = TrainStep(parts.objective, train, settings.optimizer, mesh)
     console.say(
-        f"{step.parameter_count:,} parameters on {step.mesh}: {settings.train.steps:,} steps of "
-        f"{settings.train.batch_size:,} rows, {parts.feed.epochs(settings.train.steps):,.2f} epochs."
+        f"{step.parameter_count:,} parameters on {mesh}: {train.steps:,} steps of {train.batch_size:,} rows, "
+        f"{parts.feed.epochs(train.steps):,.2f} epochs."
     )
     for rows in parts.feed.phases.values():
         console.say(rows.describe())
+    evaluator = _evaluator(settings, store, step)
+
+    with sole_writer(run.path):
+        check_folder(run, settings, store, origin)  # another process may have got there first
+        if run.has_checkpoint():
+            run.write_config(settings.sections())
+        else:
+            notes = {"recipe": str(config), "data": store.summary(), "init": origin.record() if origin else None}
+            run.write(notes, settings.sections(), _tokenizer(settings, store, origin))
+        _train(run, settings, step, parts.feed, evaluator, origin)
+    last = {line["split"]: line for line in read_metrics(run.path)}
+    return {"step": train.steps, "train": last.get("train"), "heldout": last.get("heldout")}
+
+
+def _tokenizer(settings: RunConfig, store: Store, origin: Origin | None) -> Tokenizer:
+    """The store's, with the template for pairs that suits the network."""
+    if origin and origin.weights:
+        return store.tokenizer.with_template_of(origin.weights.tokenizer)
+    return store.tokenizer.with_segments() if settings.model.num_segments > 1 else store.tokenizer.without_segments()
 
 
 def _evaluator(settings: RunConfig, store: Store, step: TrainStep) -> Evaluator | None:
@@ -85,9 +79,9 @@ def _evaluator(settings: RunConfig, store: Store, step: TrainStep) -> Evaluator 
 
 
 def _train(
-    run: RunFolder, settings: RunConfig, step: TrainStep, parts: Pretraining, evaluator: Evaluator | None
+    run: RunFolder, settings: RunConfig, step: TrainStep, feed: Feed, evaluator: Evaluator | None, origin: Origin | None
 ) -> None:
-    train = settings.train
+    train, intervals = settings.train, (settings.evaluation.every, settings.checkpoint.every)
     with contextlib.closing(Checkpoints(run.checkpoints, settings.checkpoint)) as checkpoints:
         start = max(checkpoints.steps(), default=0)
         if start >= train.steps:
@@ -95,17 +89,13 @@ def _train(
             return
         if start:
             console.say(f"Resuming from step {start:,}.")
-        state, spent = checkpoints.restore(start, step.abstract_state) if start else (step.initial_state(), {})
+            state, spent = checkpoints.restore(start, step.abstract_state)
+        else:
+            given = origin.starting_params(settings.model, run.tokenizer(), step.shardings.params) if origin else None
+            state, spent = step.initial_state(given), {}
         with contextlib.closing(MetricsLog(run.path, start)) as log:
-            loop = Loop(
-                step,
-                parts.feed,
-                evaluator,
-                checkpoints,
-                log,
-                train,
-                settings.evaluation.every,
-                settings.checkpoint.every,
-            )
+            loop = Loop(step, feed, evaluator, checkpoints, log, train, *intervals)
             loop.spent.update(spent)
+            if not start and (scores := loop.evaluate(state, 0)) and origin:
+                origin.judge(scores)
             loop.run(state, start)

@@ -1,6 +1,8 @@
 """The parts of a pretraining run, built from a config and a store and checked before anything compiles."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from jaxbert.data.feed import TrainingFeed
 from jaxbert.data.store import Store
@@ -20,16 +22,36 @@ class Pretraining:
     objective: Objective
 
 
-def config_for(store: Store, config: PathLike, overrides: Overrides) -> RunConfig:
-    """A recipe's vocabulary size is the paper's, and the store's replaces it."""
+def config_for(
+    store: Store, config: PathLike, overrides: Overrides, network: Mapping[str, Any] | None = None
+) -> RunConfig:
+    """The store replaces the recipe's vocabulary size, and a given `network` its whole shape."""
     changes = read_overrides(overrides)
-    size = store.tokenizer.size
-    if (asked := changes.get("model", {}).get("vocab_size", size)) != size:
+    sections, asked = merged(read_config(config), changes), changes.get("model", {})
+    model = sections.get("model", {})
+    size = max(store.tokenizer.size, network["vocab_size"] if network else 0)
+    if asked.get("vocab_size", size) != size:
         raise UserError(
-            f"model.vocab_size={asked}, but the tokenizer of {store.path} has {size} entries. Leave the key out: "
-            "the size is chosen by `jaxbert prepare --vocab-size`."
+            f"model.vocab_size={asked['vocab_size']}, but the vocabulary for {store.path} has {size} entries. Leave "
+            "the key out: the size is chosen by `jaxbert prepare`."
         )
-    return RunConfig.parse(merged(merged(read_config(config), changes), {"model": {"vocab_size": size}}))
+    if network:
+        model = _continued(network, model, asked)
+    return RunConfig.parse(sections | {"model": model | {"vocab_size": size}})
+
+
+def _continued(network: Mapping[str, Any], recipe: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """A trained network keeps its shape, but may take other dropout and a longer position table."""
+    model = {**network, **{key: value for key, value in recipe.items() if key.endswith("dropout")}}
+    if isinstance(positions := recipe.get("max_positions"), int | float):
+        model["max_positions"] = max(positions, network["max_positions"])
+    for key, value in asked.items():
+        if key != "vocab_size" and model.setdefault(key, value) != value:
+            raise UserError(
+                f"model.{key}={value}, but the network comes from --init, where it is {model[key]}. Leave the key "
+                "out: only dropout may change, and model.max_positions may grow."
+            )
+    return model
 
 
 def assemble(config: RunConfig, store: Store) -> Pretraining:

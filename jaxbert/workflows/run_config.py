@@ -70,7 +70,7 @@ def check_rows_fit(network: NetworkConfig, rows: RowsConfig, seq_len: int) -> No
     if seq_len > network.max_positions:
         raise UserError(
             f"train.seq_len={seq_len} is past the position table, model.max_positions={network.max_positions}. "
-            "Shorten the rows, or lengthen the table."
+            f"Shorten the rows, or pretrain with model.max_positions={seq_len}."
         )
     if (segments := rows.build(seq_len).num_segments) > max(1, network.num_segments):
         raise UserError(

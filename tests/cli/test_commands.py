@@ -30,7 +30,7 @@ def test_from_text_to_filled_masks(run, corpus, tmp_path):
     assert json.loads(trained.out)["step"] == 4
     assert all(word in trained.err for word in ("loss", "tokens/s", "of peak", "left", "unigram_loss"))
     scores = json.loads(run("evaluate", folder, "--data", data, "mesh.data=1", "--json").out)
-    assert f"{scores['masked_loss']:.4f}" in run("evaluate", f"{folder}@4", "--data", data, "mesh.data=1").out
+    assert f"{scores['masked_loss']:.4g}" in run("evaluate", f"{folder}@4", "--data", data, "mesh.data=1").out
     ((best, *_),) = json.loads(run("fill-mask", folder, "The [MASK].", "--json").out)
     assert run("fill-mask", folder, "The [MASK].").out.startswith(f"mask 1: {best['token']}")
     shown = run("inspect", "bert/smoke", "--data", data, "rows.pack=true").out

@@ -6,7 +6,8 @@ import pytest
 import jaxbert
 from jaxbert.data.masking import MaskingConfig
 from jaxbert.models import bert
-from jaxbert.models.bert import BertConfig, RobertaConfig
+from jaxbert.models.bert import BertConfig
+from jaxbert.models.bert_relatives import RobertaConfig
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.network import SpeedConfig, apply
 from jaxbert.objectives.base import Setup

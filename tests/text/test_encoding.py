@@ -88,6 +88,6 @@ def test_text_that_spells_a_control_token_is_only_text(stores, kind):
 def test_a_typed_mask_takes_the_place_of_one_word_and_adds_no_token(stores, kind):
     tokenizer = stores[kind].tokenizer
     whole = tokenizer.backend.encode("The cat paints the river.")
-    replaced = [index for index, (start, end) in enumerate(whole.offsets) if 7 <= start and 7 < end <= 14]
+    replaced = [index for index, (start, end) in enumerate(whole.offsets) if start >= 7 and 7 < end <= 14]
     expected = [*whole.ids[: replaced[0]], tokenizer.mask_id, *whole.ids[replaced[-1] + 1 :]]
     assert tokenizer.encode_query("The cat [MASK] the river.") == expected

@@ -106,7 +106,7 @@ def test_the_run_folder_holds_what_it_promises(bert_run, store):
 
 def test_the_best_checkpoint_outlives_rotation(store, tmp_path, monkeypatch):
     scores = {4: 2.0, 8: 1.0, 12: 3.0}
-    monkeypatch.setattr(Loop, "_evaluate", lambda self, state, done: scores.get(done))
+    monkeypatch.setattr(Loop, "evaluate", lambda self, state, done: {"loss": scores.get(done)})
     jaxbert.pretrain("bert/smoke", store.path, tmp_path, AS_BERT_RUN | {"checkpoint.keep": 1})
     assert [open_weights(name).step for name in (tmp_path, f"{tmp_path}@best")] == [12, 8]
     with pytest.raises(UserError, match=r"no checkpoint @4.*Choose from: 8, 12"):
@@ -139,7 +139,7 @@ class TestRefusals:
             ({"train.accumulation": 5}, "such as 15 or 20"),
             ({"mesh.fsdp": 16}, "needs 16 devices, and JAX finds 8"),
             ({"train.seq_len": 65}, "train.seq_len=65 is past the position table, model.max_positions=64"),
-            ({"model.vocab_size": 100}, "model.vocab_size=100, but .* has 130"),
+            ({"model.vocab_size": 100}, "model.vocab_size=100, but .* has 130 entries"),
             ({"model.num_segments": 1}, "has 2 segments"),
             ({"model.num_heads": 5}, "does not divide"),
             ({"rows.layout": "doc_sentences"}, "objective.name=masked_lm"),

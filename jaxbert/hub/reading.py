@@ -1,0 +1,142 @@
+"""Reads a Hugging Face folder, without PyTorch, and says what it found."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from jaxbert.errors import UserError
+from jaxbert.folders import read_json
+from jaxbert.hub.architecture import Architecture
+from jaxbert.hub.architectures import ARCHITECTURES
+from jaxbert.hub.download import model_folder
+from jaxbert.hub.release import PARTS, Release, Task
+from jaxbert.hub.tensor_files import read_tensors
+from jaxbert.hub.tensor_names import Tensors
+from jaxbert.hub.tokenizer_files import read_tokenizer
+from jaxbert.models import NETWORKS
+from jaxbert.models.network import NetworkConfig, Params
+
+_OLD_ENDINGS = {".gamma": ".weight", ".beta": ".bias"}
+_UNSUPPORTED = {
+    "auto_map": "its own code, which is never run",
+    "quantization_config": "quantization",
+    "pruned_heads": "pruned heads",
+}
+
+
+def read_network(folder: Path, name: str) -> tuple[NetworkConfig, dict[str, Any]]:
+    """The network that config.json describes, and the file's contents."""
+    with _naming(name):
+        if not (folder / "config.json").is_file():
+            raise UserError("It has neither a run's run.json nor a model's config.json. Check the path.")
+        config = read_json(folder / "config.json")
+        # The first releases of BERT named no type.
+        kind = config.get("model_type", "bert" if "type_vocab_size" in config else None)
+        if kind not in ARCHITECTURES:
+            raise UserError(f"Its architecture, {kind}, is not supported. These are: {', '.join(ARCHITECTURES)}.")
+        for key, feature in _UNSUPPORTED.items():
+            if config.get(key):
+                raise UserError(f"It needs {feature} ({key} in config.json). Use a stock {kind} model.")
+        return NETWORKS[kind].parse("model", ARCHITECTURES[kind].read_config(config)), config
+
+
+def read_release(root: Path, name: str) -> tuple[Release, str]:
+    """The model, and a report of what was loaded and what was left."""
+    folder = model_folder(root)
+    network, config = read_network(folder, name)
+    architecture = ARCHITECTURES[network.architecture]
+    with _naming(name):
+        tokenizer = read_tokenizer(folder)
+        if tokenizer.size > network.vocab_size:
+            raise UserError(
+                f"Its tokenizer has {tokenizer.size:,} entries and its token table {network.vocab_size:,} rows, so "
+                "they do not belong together. Use the tokenizer that it was trained with."
+            )
+        task = _task(architecture, config)
+        tensors = _under_usual_names(read_tensors(folder), architecture)
+        params = _take_parts(tensors, architecture, network, task)
+    task = task if "task_head" in params else None
+    report = f"Loaded {name}: {', '.join(PARTS[part] for part in params)}"
+    report += f" for the labels {_some(task.labels)}." if task else "."
+    if unused := [*tensors, *_other_modules(root)]:
+        report += f" Left unused: {_some(unused)}."
+    return Release(network, params, tokenizer, config.get("trained_length", network.max_positions), task), report
+
+
+def _task(architecture: Architecture, config: Mapping[str, Any]) -> Task | None:
+    kind = (config.get("architectures") or [""])[0].rpartition("For")[2]
+    if kind not in architecture.task_names:
+        return None
+    names = config.get("id2label") or {str(id_): f"LABEL_{id_}" for id_ in range(config.get("num_labels", 2))}
+    return Task(kind, tuple(str(names[id_]) for id_ in sorted(names, key=int)), config.get("problem_type"))
+
+
+def _under_usual_names(tensors: Tensors, architecture: Architecture) -> Tensors:
+    """With today's endings, the encoder's prefix, and one name for each tied tensor."""
+    prefix = f"{architecture.prefix}."
+    in_encoder = {name.split(".")[1] for name in architecture.names.values() if name.startswith(prefix)}
+    renamed = {}
+    for name, tensor in tensors.items():
+        stem, dot, ending = name.rpartition(".")
+        name = stem + _OLD_ENDINGS.get(dot + ending, dot + ending)
+        renamed[prefix + name if name.split(".")[0] in in_encoder else name] = tensor
+    for second, first in architecture.tied.items():
+        if second in renamed and not np.array_equal(renamed.setdefault(first, renamed[second]), renamed.pop(second)):
+            raise UserError(f"Its {second} differs from its {first}, and untied output layers are not supported.")
+    return renamed
+
+
+def _take_parts(tensors: Tensors, architecture: Architecture, network: NetworkConfig, task: Task | None) -> Params:
+    """Every part whose tensors are all there. What it uses, it removes from `tensors`."""
+    table = architecture.table(task)
+    params: Params = {}
+    for part, shapes in _shapes(architecture, network, task).items():
+        wanted = table.names({part: shapes}) if table.has(part) else {}
+        missing = [name for name in wanted if name not in tensors]
+        if missing and part == "encoder":
+            raise UserError(
+                f"Its weights lack {len(missing)} of the encoder's tensors: {_some(missing)}. Is the file whole?"
+            )
+        if wanted and not missing:
+            for name, shape in wanted.items():
+                if tensors[name].shape != shape:
+                    raise UserError(f"Its {name} has the shape {tensors[name].shape}, and config.json implies {shape}.")
+            params |= table.to_params({name: tensors.pop(name) for name in wanted}, {part: shapes})
+    if stray := [name for name in tensors if name.startswith(f"{architecture.prefix}.") and ".pooler." not in name]:
+        raise UserError(f"Its encoder has tensors that config.json does not account for: {_some(stray)}.")
+    return params
+
+
+def _shapes(architecture: Architecture, network: NetworkConfig, task: Task | None) -> Params:
+    shapes = nn.unbox(jax.eval_shape(network.init_parts, jax.random.key(0)))
+    if task:
+        widths = {"dense": network.hidden_size, "out": len(task.labels)}
+        shapes["task_head"] = {
+            layer: {"kernel": np.empty((network.hidden_size, width)), "bias": np.empty(width)}
+            for layer, width in widths.items()
+            if f"task_head/{layer}" in architecture.task_names[task.kind]
+        }
+    return shapes
+
+
+def _other_modules(root: Path) -> list[str]:
+    """What sentence-transformers applies after the encoder."""
+    modules = read_json(root / "modules.json") if (root / "modules.json").is_file() else []
+    return [module["type"] for module in modules[1:]]
+
+
+def _some(names: list[str] | tuple[str, ...], shown: int = 6) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{name} cannot be loaded. {error}") from None

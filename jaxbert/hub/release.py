@@ -1,0 +1,32 @@
+"""What a Hugging Face folder holds, in our terms."""
+
+from dataclasses import dataclass
+
+from jaxbert.models.network import NetworkConfig, Params
+from jaxbert.text.tokenizer import Tokenizer
+
+PARTS = {
+    "encoder": "encoder",
+    "mlm_head": "masked-LM head",
+    "pooler": "pooler",
+    "pair_head": "sentence-pair head",
+    "task_head": "task head",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a fine-tuned head predicts."""
+
+    kind: str  # as in the class's name, such as "SequenceClassification"
+    labels: tuple[str, ...]
+    problem_type: str | None = None
+
+
+@dataclass(frozen=True)
+class Release:
+    network: NetworkConfig
+    params: Params  # "encoder", and whichever other PARTS it has
+    tokenizer: Tokenizer
+    trained_length: int
+    task: Task | None = None

@@ -1,0 +1,81 @@
+"""Writes a folder that the Auto classes of `transformers` load with no arguments."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from jaxbert import console
+from jaxbert.folders import write_json, write_whole
+from jaxbert.hub.architectures import ARCHITECTURES
+from jaxbert.hub.release import PARTS, Release
+
+
+def write_release(release: Release, folder: Path) -> str:
+    """Returns the name of the `transformers` class that holds every tensor written."""
+    architecture = ARCHITECTURES[release.network.architecture]
+    table = architecture.table(release.task)
+    homeless = [part for part in release.params if not table.has(part)]
+    if "pair_head" in homeless:
+        homeless = ["pooler", "pair_head"]
+    if homeless:
+        console.warn(
+            f"{architecture.class_name} has no place for the {' and '.join(PARTS[part] for part in homeless)}."
+        )
+    params = {part: tree for part, tree in release.params.items() if part not in homeless}
+    release = architecture.fit(dataclasses.replace(release, params=params))
+
+    tensors = table.to_tensors(release.params)
+    if (head := _head(release)) == "Model":
+        tensors = {name.removeprefix(f"{architecture.prefix}."): tensor for name, tensor in tensors.items()}
+    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    # Not save_file, whose file only its owner could read.
+    (folder / "model.safetensors").write_bytes(safetensors.numpy.save(contiguous, {"format": "pt"}))
+    class_name = architecture.class_name + head
+    write_json(folder / "config.json", _common_config(release, class_name) | architecture.write_config(release))
+    _write_tokenizer(release, folder)
+    return class_name
+
+
+def _head(release: Release) -> str:
+    if release.task:
+        return f"For{release.task.kind}"
+    if "mlm_head" in release.params:
+        return "ForPreTraining" if "pair_head" in release.params else "ForMaskedLM"
+    return "ForNextSentencePrediction" if "pair_head" in release.params else "Model"
+
+
+def _common_config(release: Release, class_name: str) -> dict[str, Any]:
+    tokenizer, task = release.tokenizer, release.task
+    config = {
+        "architectures": [class_name],
+        "model_type": release.network.architecture,
+        "dtype": "float32",
+        "tie_word_embeddings": True,
+        "pad_token_id": tokenizer.pad_id,
+        "bos_token_id": tokenizer.cls_id,
+        "eos_token_id": tokenizer.sep_id,
+        "trained_length": release.trained_length,
+    }
+    if task:
+        config["id2label"] = dict(enumerate(task.labels))
+        config["label2id"] = {label: id_ for id_, label in enumerate(task.labels)}
+        config["problem_type"] = task.problem_type
+    return config
+
+
+def _write_tokenizer(release: Release, folder: Path) -> None:
+    tokenizer = release.tokenizer
+    write_whole(folder / "tokenizer.json", tokenizer.backend.to_str())
+    segments = ["token_type_ids"] if release.network.num_segments > 1 else []
+    settings = {
+        # Any other class would rebuild the tokenizer from its own defaults, or from the model's type.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": release.network.max_positions,
+        "model_input_names": ["input_ids", *segments, "attention_mask"],
+        "clean_up_tokenization_spaces": False,
+        **{f"{role}_token": token for role, token in tokenizer.roles._asdict().items()},
+    }
+    write_json(folder / "tokenizer_config.json", settings)

@@ -1,0 +1,90 @@
+"""Compares an exported folder with the model that it came from."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxbert.errors import UserError
+from jaxbert.hub.reading import read_release
+from jaxbert.hub.release import Release
+from jaxbert.models.network import Params, SpeedConfig, apply
+
+Probe = tuple[str] | tuple[str, str]
+_TOLERANCE = 1e-3  # of the largest value: far above float32's rounding, far below a wrong tensor
+
+
+class Outputs(NamedTuple):
+    """What a model makes of the probes."""
+
+    input_ids: np.ndarray
+    segment_ids: np.ndarray
+    is_real: np.ndarray
+    values: dict[str, np.ndarray]
+
+
+def probes(release: Release) -> list[Probe]:
+    """Case, accents, Chinese, a mask, a pair, every added word, and a row that fills the position table."""
+    tokenizer = release.tokenizer
+    added = [token.content for token in tokenizer.backend.get_added_tokens_decoder().values() if not token.special]
+    return [
+        (f"Café ÄPFEL {tokenizer.roles.mask} 苹果, it's Ｎo.  1!",),
+        ("A first text.", "第二段 and the second."),
+        (" ".join([*added, *["The quick brown fox jumps over 13 lazy dogs."] * release.network.max_positions]),),
+    ]
+
+
+def scored_columns(length: int) -> np.ndarray:
+    """Logits at every position of a large vocabulary would take gigabytes."""
+    return np.unique([*range(min(length, 24)), length - 1])
+
+
+def run_probes(release: Release) -> Outputs:
+    network, speed = release.network, SpeedConfig(dtype="float32", layers="scan")
+    backend = release.tokenizer.copy().backend
+    backend.enable_truncation(network.max_positions)
+    backend.enable_padding(length=network.max_positions, pad_id=release.tokenizer.pad_id)
+    encodings = [backend.encode(*probe) for probe in probes(release)]
+    ids, segments, is_real = (
+        np.array([getattr(e, field) for e in encodings]) for field in ("ids", "type_ids", "attention_mask")
+    )
+    segments *= network.num_segments > 1
+
+    def forward(params: Params) -> dict[str, jax.Array]:
+        hidden = apply(network.encoder(speed), params["encoder"], ids, is_real, segments)
+        values = {"hidden states": hidden * is_real[..., None]}
+        if "mlm_head" in params:
+            columns, table = scored_columns(ids.shape[1]), network.token_table(params["encoder"])
+            logits = apply(network.masked_lm_head(speed), params["mlm_head"], hidden[:, columns], table)
+            values["logits"] = logits * is_real[:, columns, None]
+        if "pair_head" in params:
+            pooled = apply(network.pooler(speed), params["pooler"], hidden[:, 0])
+            values["pair logits"] = apply(network.classifier(2, speed), params["pair_head"], pooled)
+        return values
+
+    return Outputs(ids, segments, is_real, jax.device_get(jax.jit(forward)(release.params)))
+
+
+def check_reloaded(folder: Path, expected: Outputs) -> float:
+    reloaded, _ = read_release(folder, "The export")
+    return compare(expected, run_probes(reloaded), "reloaded")
+
+
+def compare(expected: Outputs, found: Outputs, where: str) -> float:
+    """The largest difference in any output."""
+    for name, ours, theirs in zip(("token ids", "segment ids", "padding"), expected[:3], found[:3], strict=True):
+        if not np.array_equal(ours, theirs):
+            raise _failure(f"{where}, it gives other {name}")
+    if "logits" in expected.values and "logits" not in found.values:
+        raise _failure(f"{where}, it has no masked-LM head")
+    differences = []
+    for name in expected.values.keys() & found.values.keys():
+        differences.append(float(np.abs(expected.values[name] - found.values[name]).max()))
+        if not differences[-1] <= _TOLERANCE * max(1, np.abs(expected.values[name]).max()):
+            raise _failure(f"{where}, its {name} differ by {differences[-1]:.2g}")
+    return max(differences)
+
+
+def _failure(cause: str) -> UserError:
+    return UserError(f"The export failed its check and was not kept: {cause}. Please report this as a bug.")

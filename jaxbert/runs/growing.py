@@ -1,0 +1,29 @@
+"""Gives trained parameters more words or more positions. The old rows stay as they are."""
+
+from collections.abc import Mapping, Sequence
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from jaxbert.models.network import NetworkConfig, Params
+
+
+def grown(params: Params, old: NetworkConfig, new: NetworkConfig, words: Mapping[int, Sequence[int]]) -> Params:
+    """A new word starts as the mean of its old pieces, and new positions repeat the old ones."""
+
+    def grow(box: nn.Partitioned, array: np.ndarray) -> np.ndarray:
+        size = box.value.shape[0]
+        if box.names[0] == "positions":
+            rows, first = np.arange(size), len(array) - old.max_positions
+            return array[np.where(rows < first, rows, first + (rows - first) % old.max_positions)]
+        if box.names[0] == "vocab":
+            larger = np.concatenate([array, np.zeros_like(array, shape=(size - len(array), *array.shape[1:]))])
+            for id_, pieces in words.items():
+                larger[id_] = array[list(pieces)].mean(axis=0)
+            return larger
+        return array
+
+    boxes = jax.eval_shape(new.init_parts, jax.random.key(0))
+    wanted = {part: boxes[part] for part in params}
+    return jax.tree.map(grow, wanted, params, is_leaf=lambda node: isinstance(node, nn.Partitioned))

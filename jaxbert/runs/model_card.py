@@ -1,0 +1,68 @@
+"""The README.md of an exported model."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import yaml
+
+from jaxbert.runs.folder import RunFolder
+from jaxbert.runs.weights import Weights
+from jaxbert.training.metrics_log import read_metrics
+
+_RECIPE_SECTIONS = ("model", "objective", "rows", "masking", "train", "optimizer")
+
+
+def model_card(weights: Weights, class_name: str) -> str:
+    header: dict[str, Any] = {"library_name": "transformers", "tags": ["jaxbert", weights.network.architecture]}
+    if "mlm_head" in weights.params:
+        header |= {"pipeline_tag": "fill-mask", "mask_token": weights.tokenizer.roles.mask}
+    size = sum(leaf.size for leaf in jax.tree.leaves(weights.params))
+    paragraphs = [
+        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
+        f"# {class_name}, {size:,} parameters",
+        *(_training(weights.run, weights.step or 0) if weights.run else [f"Converted from {_name(weights.name)}."]),
+        "## Limits",
+        untrained_positions(weights) or f"It takes up to {weights.network.max_positions} tokens.",
+    ]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def untrained_positions(weights: Weights) -> str | None:
+    if weights.trained_length >= weights.network.max_positions:
+        return None
+    return (
+        f"The model takes {weights.network.max_positions} tokens, but positions past the first "
+        f"{weights.trained_length} were never trained."
+    )
+
+
+def _training(run: RunFolder, step: int) -> list[str]:
+    manifest, config = run.manifest(), run.config()
+    lines = {line["split"]: line for line in read_metrics(run.path) if line["step"] == step}
+    data = manifest["data"]
+    start = f"Continued from {_name(manifest['init']['name'])}" if manifest["init"] else "Pretrained from nothing"
+    seen = f", which saw {lines['train']['tokens']:,} tokens" if "train" in lines else ""
+    scores = [
+        f"| `{name}` | {value:.4f} |" for name, value in lines.get("heldout", {}).items() if isinstance(value, float)
+    ]
+    recipe = yaml.safe_dump({name: config[name] for name in _RECIPE_SECTIONS}, sort_keys=False)
+    return [
+        f"{start} with jaxbert and the recipe {_name(manifest['recipe'])}. This is step {step:,} of "
+        f"{config['train']['steps']:,}{seen}.",
+        "## Data",
+        f"{data['tokens']:,} tokens in {data['sentences']:,} sentences and {data['documents']:,} documents.",
+        "## Held-out figures",
+        "\n".join(["| Measure | Value |", "|---|---|", *scores]) if scores else "None were recorded.",
+        "Losses are in nats, on the recipe's own rows and masks. `masked_loss` counts the targets whose token was "
+        "hidden, and `unigram_loss` is what word frequencies alone score on those.",
+        "## Recipe",
+        f"```yaml\n{recipe}```",
+    ]
+
+
+def _name(name: str) -> str:
+    """As code, and without the folders of the machine that it was on: a card is published."""
+    is_hub_id_or_recipe = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
+    return "`" + re.sub(r"[`\r\n]", " ", name if is_hub_id_or_recipe else Path(name).name) + "`"

@@ -1,0 +1,76 @@
+"""`pretrain --init`: the model that a run starts from."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxbert import console
+from jaxbert.data.store import Store
+from jaxbert.folders import PathLike
+from jaxbert.hub.release import PARTS
+from jaxbert.models.network import NetworkConfig, Params
+from jaxbert.runs.folder import RunFolder
+from jaxbert.runs.growing import grown
+from jaxbert.runs.weights import Weights, open_weights
+from jaxbert.text.new_words import added_words
+from jaxbert.text.tokenizer import Tokenizer
+
+_LEAST_GAIN = 0.1  # nats under the baseline, which any head that uses context manages
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    fingerprint: str
+    trained_length: int
+    network: dict[str, Any]
+    weights: Weights | None = None
+
+    @classmethod
+    def of(cls, model: PathLike, run: RunFolder, store: Store) -> Self:
+        """A run that resumes needs only its own record, so the model may since have moved or changed."""
+        record = run.manifest().get("init") if run.exists() and run.has_checkpoint() else None
+        if record and record["name"] == str(model):
+            return cls(**record)
+        weights = open_weights(model)
+        if added_words(weights.tokenizer, store.tokenizer) is None:
+            weights.require_tokenizer_of(store)
+        digest = hashlib.sha256()
+        for leaf in jax.tree.leaves(weights.params):
+            digest.update(np.ascontiguousarray(leaf).data)
+        network = weights.network.continued().model_dump(mode="json")
+        return cls(str(model), digest.hexdigest()[:32], weights.trained_length, network, weights)
+
+    def record(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "weights"}
+
+    def starting_params(self, network: NetworkConfig, tokenizer: Tokenizer, parts: Collection[str]) -> Params:
+        """Those of the objective's `parts` that the model has, grown to fit."""
+        assert self.weights
+        old, params = self.weights.network, self.weights.params
+        words = added_words(self.weights.tokenizer, tokenizer) or {}
+        new = [PARTS.get(part, part) for part in parts if part not in params]
+        new += [f"{len(words):,} words"] * bool(words)
+        new += [f"positions {old.max_positions + 1} to {network.max_positions}"] * (
+            network.max_positions > old.max_positions
+        )
+        lists = {
+            f"Taken from {self.name}": [PARTS[part] for part in params if part in parts],
+            "Newly initialised": new,
+            "Left unused": [PARTS[part] for part in params if part not in parts],
+        }
+        console.say(" ".join(f"{title}: {', '.join(names) or 'nothing'}." for title, names in lists.items()))
+        return grown({part: params[part] for part in parts if part in params}, old, network, words)
+
+    def judge(self, scores: Mapping[str, float]) -> None:
+        """Some releases were saved with a random head under the right names."""
+        if "masked_loss" in scores and scores["masked_loss"] > scores["unigram_loss"] - _LEAST_GAIN:
+            console.warn(
+                f"At step 0, {self.name} has a masked_loss of {scores['masked_loss']:.2f}, and word frequencies "
+                f"alone give {scores['unigram_loss']:.2f}. Its head is new or worthless, or the text is far from what "
+                "it knows. The first steps will go to learning the head, so keep a warmup."
+            )
