@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-released lint benchmark
+.PHONY: install demo test test-all lint benchmark
 
 install: .venv/.dev
 
@@ -9,10 +9,10 @@ demo: .venv/.base
 	$(BIN)/jaxbert demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
-test-released: .venv/.dev
-	$(BIN)/pytest -m released
+test-all: .venv/.dev
+	$(BIN)/pytest -n 2 -m ""
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

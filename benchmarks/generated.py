@@ -8,9 +8,9 @@ from tokenizers import normalizers
 
 from jaxbert.data.store import Store
 from jaxbert.data.store_writer import new_store
+from jaxbert.text.pipelines import wordpiece_tokenizer
 from jaxbert.text.tokenizer import BERT_ROLES
 from jaxbert.text.tokens import Tokens
-from jaxbert.text.vocabularies import wordpiece_tokenizer
 
 _STRETCH = 2_000_000
 
@@ -34,7 +34,7 @@ def generated_store(folder: Path, tokens: int, vocab_size: int = 30_522) -> Stor
             words[sentences] = True
             ids = len(BERT_ROLES) + zipf(rng, vocab_size - len(BERT_ROLES), size)
             writer.train.append(Tokens(ids, words, sentences, documents, start + documents))
-        writer.finish({"sources": ["generated"]})
+        writer.finish({})
     return Store(folder)
 
 

@@ -3,8 +3,11 @@
 import importlib
 from typing import Any
 
+__version__ = "0.1.0"
+
 # Imported on first use, so that `jaxbert --help` and `prepare` never wait for JAX.
 _HOMES = {
+    "Model": "jaxbert.runs.model",
     "UserError": "jaxbert.errors",
     "configs": "jaxbert.workflows.configs",
     "demo": "jaxbert.workflows.demo",

@@ -9,6 +9,7 @@ from typing import Any
 
 import filelock
 
+import jaxbert
 from jaxbert.errors import UserError
 
 PathLike = str | os.PathLike[str]
@@ -18,7 +19,7 @@ LOCK_FILE = ".lock"
 def local_path(path: PathLike) -> Path:
     if "://" in str(path):
         raise UserError(f"{path} is a URL, and only local paths work here. Copy or mount it first.")
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def is_vacant(folder: Path) -> bool:
@@ -64,10 +65,14 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON ({error}). Restore it from a good copy.") from None
 
 
+def write_manifest(path: Path, format_number: int, contents: dict[str, Any]) -> None:
+    write_json(path, {"jaxbert": jaxbert.__version__, "format": format_number} | contents)
+
+
 def read_manifest(path: Path, newest_format: int) -> dict[str, Any]:
-    """The JSON file that describes a store or a run, refused if a later release wrote it."""
+    """The JSON file that describes a store or a run, refused if another program or a later release wrote it."""
     manifest = read_json(path)
-    if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+    if not isinstance(manifest, dict) or not {"jaxbert", "format"} <= manifest.keys():
         raise UserError(f"{path} was not written by jaxbert. Check the folder's name.")
     if manifest["format"] > newest_format:
         raise UserError(

@@ -20,6 +20,9 @@ class Settings(pydantic.BaseModel):
     @classmethod
     def parse(cls, section: str, values: Mapping[str, Any]) -> Self:
         """Validates `values`, naming a wrong one as `section.key`."""
+        for key, value in values.items():
+            if isinstance(value, bool) and key in cls.model_fields and cls.model_fields[key].annotation is not bool:
+                raise UserError(f"{section}.{key}={value} is not valid: it is not a switch. Give it a value.")
         try:
             return cls(**values)
         except pydantic.ValidationError as error:

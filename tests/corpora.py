@@ -8,9 +8,9 @@ from tokenizers import normalizers
 
 from jaxbert.data.store import Store
 from jaxbert.data.store_writer import new_store
+from jaxbert.text.pipelines import wordpiece_tokenizer
 from jaxbert.text.tokenizer import BERT_ROLES
 from jaxbert.text.tokens import Tokens
-from jaxbert.text.vocabularies import wordpiece_tokenizer
 
 SUBJECTS = ["The cat", "A gardener", "Her grandmother", "The café", "My neighbour", "An engineer", "The orchestra"]
 VERBS = ["watches", "paints", "remembers", "questions", "follows", "misunderstands", "buys"]

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -36,6 +37,21 @@ Data = Annotated[list[str], _option("FOLDER", "What `jaxbert prepare` wrote.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(jaxbert.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def demo(
     overrides: Overrides = None,
@@ -65,6 +81,7 @@ def prepare(
     as_json: AsJson = False,
 ) -> None:
     """Tokenize plain text, JSON Lines or WikiExtractor output, once for every recipe."""
+    _refuse_expanded_heldout(sources)
     result = jaxbert.prepare(
         sources,
         out,
@@ -146,6 +163,16 @@ def configs(
 ) -> None:
     """List the recipes, or print one with every key resolved."""
     _print(jaxbert.configs(config, overrides or ()), as_json, show.config if config else show.fields)
+
+
+def _refuse_expanded_heldout(sources: list[str]) -> None:
+    """The shell turns `--heldout dev/*.txt` into one held-out file and many sources."""
+    for flag, held, following in zip(sys.argv, sys.argv[1:], sys.argv[2:], strict=False):
+        if flag == "--heldout" and following in sources[1:] and Path(following).parent == Path(held).parent:
+            raise UserError(
+                f"--heldout takes one SOURCE, so {following} would be trained on. To hold it out, put the pattern in "
+                "quotes or name the folder. To train on it, name it before the options."
+            )
 
 
 def _only(data: list[str]) -> str:

@@ -14,7 +14,8 @@ from jaxbert.data.store import Shard
 from jaxbert.errors import UserError
 from jaxbert.folders import read_json, write_json
 
-_VERSION = 1  # part of the cache's key: raise it when a layout's cut or the packing changes
+# Part of the cache's key, and recorded in each run. Raise it when a layout's cut or the packing changes.
+ROWS_VERSION = 1
 _ARRAYS = ("spans", "members", "row_bounds")
 
 
@@ -35,7 +36,7 @@ def cache_folder() -> Path:
 
 
 def row_index(shard: Shard, layout: Layout, seq_len: int, packed: bool, seed: int) -> RowIndex:
-    key = repr((_VERSION, shard.fingerprint, layout, seq_len, packed, seed))
+    key = repr((ROWS_VERSION, shard.fingerprint, layout, seq_len, packed, seed))
     folder = cache_folder() / "rows" / hashlib.sha256(key.encode()).hexdigest()[:32]
     try:
         if not folder.exists():

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxbert.data.store import FORMAT, MANIFEST, OFFSET, TOKEN_COUNTS, UNFINISHED
 from jaxbert.errors import UserError
-from jaxbert.folders import is_vacant, sole_writer, write_json
+from jaxbert.folders import is_vacant, sole_writer, write_manifest
 from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.text.tokens import Tokens
 
@@ -52,8 +52,8 @@ class StoreWriter:
         counts.close()
         self._tokenizer.save(self._folder / "tokenizer")
         fingerprint = _digest(" ".join(entry["folder"] + entry["fingerprint"] for entry in train + heldout))
-        manifest = {"format": FORMAT, "fingerprint": fingerprint, "token_type": self._token_type.str}
-        write_json(self._folder / MANIFEST, manifest | notes | {"train": train, "heldout": heldout})
+        manifest = {"fingerprint": fingerprint, "token_type": self._token_type.str}
+        write_manifest(self._folder / MANIFEST, FORMAT, manifest | notes | {"train": train, "heldout": heldout})
         (self._folder / UNFINISHED).unlink()
 
 

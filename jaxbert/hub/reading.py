@@ -95,18 +95,19 @@ def _take_parts(tensors: Tensors, architecture: Architecture, network: NetworkCo
     """Every part whose tensors are all there. What it uses, it removes from `tensors`."""
     table = architecture.table(task)
     params: Params = {}
-    for part, shapes in _shapes(architecture, network, task).items():
-        wanted = table.names({part: shapes}) if table.has(part) else {}
+    shapes = _shapes(architecture, network, task)
+    for part in filter(table.has, PARTS):
+        wanted = table.names({part: shapes[part]})
         missing = [name for name in wanted if name not in tensors]
         if missing and part == "encoder":
             raise UserError(
                 f"Its weights lack {len(missing)} of the encoder's tensors: {_some(missing)}. Is the file whole?"
             )
-        if wanted and not missing:
+        if not missing:
             for name, shape in wanted.items():
                 if tensors[name].shape != shape:
                     raise UserError(f"Its {name} has the shape {tensors[name].shape}, and config.json implies {shape}.")
-            params |= table.to_params({name: tensors.pop(name) for name in wanted}, {part: shapes})
+            params |= table.to_params({name: tensors.pop(name) for name in wanted}, {part: shapes[part]})
     if stray := [name for name in tensors if name.startswith(f"{architecture.prefix}.") and ".pooler." not in name]:
         raise UserError(f"Its encoder has tensors that config.json does not account for: {_some(stray)}.")
     return params

@@ -10,8 +10,8 @@ from tokenizers import AddedToken, models, normalizers
 from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.folders import read_json
+from jaxbert.text.pipelines import bpe_tokenizer, wordpiece_tokenizer
 from jaxbert.text.tokenizer import ALBERT_ROLES, BERT_ROLES, ROBERTA_ROLES, Roles, Tokenizer
-from jaxbert.text.vocabularies import bpe_tokenizer, wordpiece_tokenizer
 
 _BERT_NORMALIZER_KEYS = {
     "do_lower_case": "lowercase",

@@ -12,7 +12,7 @@ from jaxbert.hub.release import Release
 from jaxbert.models.network import Params, SpeedConfig, apply
 
 Probe = tuple[str] | tuple[str, str]
-_TOLERANCE = 1e-3  # of the largest value: far above float32's rounding, far below a wrong tensor
+_TOLERANCE = 1e-4  # of the largest value: above float32's rounding, and below the wrong form of GELU
 
 
 class Outputs(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from jaxbert.errors import UserError
-from jaxbert.folders import read_manifest, write_json, write_whole
+from jaxbert.data.row_index import ROWS_VERSION
+from jaxbert.folders import read_manifest, write_manifest, write_whole
 from jaxbert.text.tokenizer import Tokenizer
 
 FORMAT = 1
@@ -30,23 +30,23 @@ class RunFolder:
     def has_checkpoint(self) -> bool:
         return any(entry.name.isdigit() for entry in self.checkpoints.glob("*"))
 
-    def write(self, notes: dict[str, Any], config: Sections, tokenizer: Tokenizer) -> None:
-        write_json(self.path / MANIFEST, {"format": FORMAT} | notes)
+    def start(self, notes: dict[str, Any], config: Sections, tokenizer: Tokenizer) -> None:
+        self._write(notes | {"rows_version": ROWS_VERSION}, config)
         tokenizer.save(self.path / "tokenizer")
-        self.write_config(config)
 
-    def write_config(self, config: Sections) -> None:
+    def update_config(self, config: Sections) -> None:
+        self._write(self.manifest(), config)
+
+    def _write(self, notes: dict[str, Any], config: Sections) -> None:
+        write_manifest(self.path / MANIFEST, FORMAT, notes | {"config": config})
+        # Only a copy, since people edit it, and an edit must not pass for what the run was trained with.
         write_whole(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
 
     def manifest(self) -> dict[str, Any]:
         return read_manifest(self.path / MANIFEST, FORMAT)
 
     def config(self) -> Sections:
-        self.manifest()
-        try:
-            return dict(yaml.safe_load((self.path / "config.yaml").read_bytes()))
-        except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
-            raise UserError(f"{self.path / 'config.yaml'} cannot be read: {error}. Restore it from a copy.") from None
+        return self.manifest()["config"]
 
     def tokenizer(self) -> Tokenizer:
         self.manifest()

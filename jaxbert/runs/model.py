@@ -40,12 +40,14 @@ class Model:
             raise UserError(f"--top-k must be 1 or more, not {top_k}.")
         if "mlm_head" not in weights.params:
             raise UserError(f"{weights.name} has no masked-LM head, so it cannot fill masks. Use a pretrained model.")
+        if any("\ud800" <= character <= "\udfff" for character in text):
+            raise UserError("The text is not valid UTF-8. Check the terminal's encoding.")
         ids = np.array(tokenizer.encode_query(text))
         if tokenizer.mask_id not in ids:
             raise UserError('The text has no [MASK] in it. Try: "The capital of France is [MASK]."')
         if len(ids) > weights.network.max_positions:
             raise UserError(f"The text has {len(ids)} tokens, and the model takes {weights.network.max_positions}.")
-        self._warn_of_untrained_positions(len(ids))
+        self._weights.warn_of_untrained_positions(len(ids))
         hidden = self._hidden([ids.tolist()])[0][:, np.flatnonzero(ids == tokenizer.mask_id)]
         head = weights.network.masked_lm_head(self._speed)
         logits = head.apply({"params": weights.params["mlm_head"]}, hidden, weights.network.token_table(self.params))
@@ -66,7 +68,7 @@ class Model:
         if cut := sum(len(row) > limit for row in rows):
             console.warn(f"{cut} of {len(rows)} texts were cut to the model's {limit} tokens.")
             rows = [row if len(row) <= limit else row[: limit - 1] + row[-1:] for row in rows]
-        self._warn_of_untrained_positions(max(map(len, rows), default=0))
+        self._weights.warn_of_untrained_positions(max(map(len, rows), default=0))
         vectors = np.zeros((len(rows), self._weights.network.hidden_size), np.float32)
         by_length = np.argsort([len(row) for row in rows])
         for start in range(0, len(rows), _BATCH_SIZE):
@@ -83,7 +85,3 @@ class Model:
         ids = np.full(is_real.shape, self._weights.tokenizer.pad_id, np.int32)
         ids[is_real] = np.concatenate(rows)
         return self._apply({"params": self.params}, ids, is_real), is_real
-
-    def _warn_of_untrained_positions(self, length: int) -> None:
-        if length > self._weights.trained_length:
-            console.warn(f"A text has {length} tokens, and the model was trained on {self._weights.trained_length}.")

@@ -25,6 +25,10 @@ class Weights(Release):
     run: RunFolder | None = None
     step: int | None = None
 
+    def warn_of_untrained_positions(self, length: int) -> None:
+        if length > self.trained_length:
+            console.warn(f"Rows have {length} tokens, and {self.name} was trained on at most {self.trained_length}.")
+
     def require_tokenizer_of(self, store: Store) -> None:
         if not self.tokenizer.gives_same_ids(store.tokenizer):
             raise UserError(

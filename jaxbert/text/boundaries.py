@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +35,8 @@ class Splitter:
     """Numbers the characters of joined lines by sentence and by word. Spaces go with what follows."""
 
     def __init__(self, language: str = "en", dictionary: Sequence[str] = ()) -> None:
+        if not re.fullmatch("[a-z]{2,3}", language):
+            raise UserError(f"--language {language} is not a language's code. Use one such as en, de or zh.")
         self._language = language
         self._dictionary = dictionary
 

@@ -1,6 +1,5 @@
 """The lines of a text file, gzipped or not."""
 
-import codecs
 import gzip
 import zlib
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ _REMEDY = "If it is text, name its encoding, as in --encoding gbk or --encoding 
 def numbered_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
     """Each line, stripped, with its number. LF, CRLF and CR end a line; U+2028 does not."""
     try:
-        codecs.lookup(encoding)
+        "".encode(encoding)
     except LookupError:
         raise UserError(f"Unknown encoding {encoding}. Use a name such as utf-8, gbk or cp1252.") from None
     opener = gzip.open if path.suffix.lower() == ".gz" else open

@@ -31,12 +31,16 @@ def with_words(tokenizer: Tokenizer, words: Sequence[str]) -> Tokenizer:
     new: dict[str, AddedToken] = {}
     for word in words:
         ids = _pieces(tokenizer, word)
-        if ids and (len(ids) > 1 or ids[0] == tokenizer.unk_id):
-            # Chinese has no spaces to mark where a word ends.
-            token = AddedToken(word, single_word=not HAN.search(word), lstrip=True, normalized=True)
-            new.setdefault(normalize(word), token)
+        if not ids or (len(ids) == 1 and ids[0] != tokenizer.unk_id):
+            continue
+        if backend.token_to_id(word) is not None:
+            console.warn(f"{word!r} is not added: the vocabulary has that spelling as a piece of other words.")
+            continue
+        # Chinese has no spaces to mark where a word ends.
+        token = AddedToken(word, single_word=not HAN.search(word), lstrip=True, normalized=True)
+        new.setdefault(normalize(word), token)
     backend.add_tokens(list(new.values()))
-    console.say(f"Added {len(new):,} words to the vocabulary; {len(words) - len(new):,} were in it or were repeats.")
+    console.say(f"Added {len(new):,} of {len(words):,} words to the vocabulary, which had the others.")
     return Tokenizer(backend, tokenizer.roles)
 
 

@@ -18,6 +18,8 @@ _UNREAD_SUFFIXES = {".csv", ".tsv", ".parquet", ".arrow", ".xlsx", ".docx", ".pd
     ".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst",
 }  # fmt: skip
 _WIKI_OPENING = re.compile(r'<doc (?:[^>]*?title="(?P<title>.*)")?.*>', re.IGNORECASE)
+_JSON_OPENING = re.compile(r'\[?\s*\{\s*"[^"]*"\s*:')
+_LINES_LOOKED_AT = 5
 _LINE_END = re.compile(r"\r\n?|\n")
 
 Lines = Iterator[tuple[int, str]]
@@ -37,6 +39,10 @@ class Corpus:
     files: list[Path]
     text_field: str = "text"
     encoding: str = "utf-8"
+
+    def __str__(self) -> str:
+        more = f" and {len(self.files) - 3:,} more files" if self.files[3:] else ""
+        return ", ".join(map(str, self.files[:3])) + more
 
     def passages(self) -> Iterator[Passage]:
         documents = itertools.chain.from_iterable(map(self._documents, self.files))
@@ -58,14 +64,20 @@ class Corpus:
                 f"{path}: {suffix} files cannot be read. Save it as plain text or JSON Lines, gzipped or not."
             )
         lines = itertools.dropwhile(lambda line: not line[1], numbered_lines(path, self.encoding))
-        if (first := next(lines, None)) is None:
+        if not (top := list(itertools.islice(lines, _LINES_LOOKED_AT))):
             return iter([[]])
-        everything = itertools.chain([first], lines)
+        everything = itertools.chain(top, lines)
         # WikiExtractor's files have no suffix in either of its two forms.
-        if suffix in _JSON_SUFFIXES or re.match(r'\{\s*"[^"]*"\s*:', first[1]):
+        if suffix in _JSON_SUFFIXES or _JSON_OPENING.match(top[0][1]):
             return _json_documents(path, everything, self.text_field)
-        if _WIKI_OPENING.fullmatch(first[1]):
+        if _WIKI_OPENING.fullmatch(top[0][1]):
             return _wiki_documents(path, everything)
+        for number, line in top:
+            if _JSON_OPENING.match(line) or _WIKI_OPENING.fullmatch(line):
+                raise UserError(
+                    f"{path}, line {number}: JSON or a <doc> tag near the top of a file that starts as plain text. "
+                    "Remove the lines above it or, if it really is plain text, move that line further down."
+                )
         return _plain_documents(everything)
 
 

@@ -3,9 +3,11 @@
 import hashlib
 import heapq
 import itertools
+import re
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -15,41 +17,75 @@ from jaxbert.text.readers import Passage
 
 HELDOUT_SHARE = 0.05
 MAX_HELDOUT_CHARACTERS = 2_000_000
+_LINES_CHECKED_FOR_WRAPPING = 5000
 _Item = TypeVar("_Item")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
-    documents: int
-    characters: int
-    heldout_documents: frozenset[int]
-    sample: list[str]  # lines from all over the training text, to train a tokenizer on
-    character_counts: Counter[str]  # of the whole corpus, if asked for
+    documents: int = 0
+    characters: int = 0
+    heldout_documents: frozenset[int] = frozenset()  # chosen from this corpus
+    digests: set[bytes] = field(default_factory=set)  # of every document, for held-out text that was given
+    leaked_documents: int = 0  # those that the given held-out text also has
+    sample: list[str] = field(default_factory=list)  # lines from all over the training text
+    character_counts: Counter[str] = field(default_factory=Counter)
+    looks_wrapped: bool = False
 
 
-def survey(passages: Iterable[Passage], *, hold_out: bool, sample_characters: int, count_characters: bool) -> Survey:
+def survey_heldout(passages: Iterable[Passage], count_characters: bool) -> Survey:
+    found = Survey()
+    found.digests = {digest for _, digest, size in _documents(passages, found, count_characters) if size}
+    return found
+
+
+def survey(passages: Iterable[Passage], given: Survey | None, sample_characters: int) -> Survey:
+    """Holds documents out unless held-out text is `given`. Takes what a tokenizer trains on, if it needs any."""
+    found = Survey()
     candidates = _LowestHashes[int](4 * MAX_HELDOUT_CHARACTERS)
     sample = _LowestHashes[tuple[int, str]](sample_characters)
+
+    def sampled(passage: Passage) -> Passage:
+        if text := "\n".join(passage.lines):
+            sample.add(zlib.crc32(text.encode()), len(text), (passage.document, text))
+        return passage
+
+    trains_tokenizer = sample_characters > 0
+    for number, digest, size in _documents(
+        map(sampled, passages) if trains_tokenizer else passages, found, trains_tokenizer
+    ):
+        if given:
+            found.leaked_documents += digest in given.digests
+        elif 0 < size <= MAX_HELDOUT_CHARACTERS:
+            candidates.add(int.from_bytes(digest), size, number)
+    found.heldout_documents = _choose_heldout(candidates, found.characters)
+    kept = (text for _, _, (number, text) in sample if number not in found.heldout_documents)
+    found.sample = [line for text in kept for line in text.split("\n")]
+    if given:
+        found.character_counts += given.character_counts
+    return found
+
+
+def _documents(passages: Iterable[Passage], found: Survey, count_characters: bool) -> Iterator[tuple[int, bytes, int]]:
+    """Each document's number, digest and size, while the totals gather in `found`."""
     counter = _CharacterCounter()
-    documents = total = 0
+    lines = broken_lines = 0
     for number, document in itertools.groupby(passages, key=lambda passage: passage.document):
         digest, size = hashlib.blake2b(digest_size=7), 0
         for passage in document:
             size += sum(map(len, passage.lines))
             text = "\n".join(passage.lines)
             digest.update(text.encode())
-            if sample_characters and text:
-                # Reversed, or the sample would be the very documents that are held out.
-                sample.add(int.from_bytes(digest.digest()[::-1]), len(text), (number, text))
             if count_characters:
                 counter.add(text)
-        documents += 1
-        total += size
-        if hold_out and 0 < size <= MAX_HELDOUT_CHARACTERS:
-            candidates.add(int.from_bytes(digest.digest()), size, number)
-    heldout = _choose_heldout(candidates, total)
-    kept = (text for _, _, (number, text) in sample if number not in heldout)
-    return Survey(documents, total, heldout, [line for text in kept for line in text.split("\n")], counter.counts())
+            if lines < _LINES_CHECKED_FOR_WRAPPING:
+                lines += len(passage.lines)
+                broken_lines += len(re.findall(r"[\w,]\n[a-z]", text))
+        found.documents += 1
+        found.characters += size
+        yield number, digest.digest(), size
+    found.character_counts = counter.counts()
+    found.looks_wrapped = broken_lines > lines / 4
 
 
 class _LowestHashes(Generic[_Item]):
@@ -83,7 +119,8 @@ def _choose_heldout(candidates: _LowestHashes[int], total: int) -> frozenset[int
     for _, group in itertools.groupby(candidates, key=lambda entry: entry[0]):
         copies = list(group)
         size = sum(size for _, size, _ in copies)
-        if taken + size <= total / 4:
+        is_boilerplate = len(copies) > 1 and size > wanted
+        if taken + size <= total / 4 and not is_boilerplate:
             chosen.update(number for _, _, number in copies)
             taken += size
         if taken >= wanted:

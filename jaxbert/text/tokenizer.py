@@ -104,16 +104,15 @@ class Tokenizer:
         )
         return whole.ids == [id_ for part in parts for id_ in part.ids]
 
-    def with_segments(self) -> Self:
-        """The same tokenizer with BERT's template, in which a pair's second text is segment 1."""
-        return self._with_pair_template([self.roles.sep, "$B:1", f"{self.roles.sep}:1"])
-
-    def without_segments(self) -> Self:
-        """The same ids, all in segment 0."""
+    def for_segments(self, num_segments: int) -> Self:
+        """With BERT's template for pairs, or for a network without segments its own, all in segment 0."""
+        sep = self.roles.sep
+        if num_segments > 1:
+            return self._with_pair_template([sep, "$B:1", f"{sep}:1"])
         if not any(self.backend.encode("a", "b").type_ids):
             return self
         separators = self.backend.num_special_tokens_to_add(is_pair=True) - 2
-        return self._with_pair_template([*[self.roles.sep] * separators, "$B", self.roles.sep])
+        return self._with_pair_template([*[sep] * separators, "$B", sep])
 
     def with_template_of(self, other: "Tokenizer") -> Self:
         return self.from_description(

@@ -4,18 +4,19 @@ import functools
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import sentencepiece
 import sentencex
 import tokenizers
-from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import models, normalizers, pre_tokenizers, trainers
 
 from jaxbert.errors import UserError
 from jaxbert.text.alphabet import choose_alphabet
-from jaxbert.text.tokenizer import ALBERT_ROLES, BERT_ROLES, ROBERTA_ROLES, Roles, Tokenizer, id_of
+from jaxbert.text.pipelines import bpe_tokenizer, unigram_tokenizer, wordpiece_tokenizer
+from jaxbert.text.tokenizer import ALBERT_ROLES, BERT_ROLES, ROBERTA_ROLES, Tokenizer
 
 
 @dataclass(frozen=True)
@@ -30,30 +31,6 @@ class Request:
 def sample_characters(vocab_size: int) -> int:
     """How much text a tokenizer is trained on. The cap is what bounds the trainers' memory."""
     return max(10_000_000, 700 * vocab_size)
-
-
-def wordpiece_tokenizer(
-    vocabulary: Mapping[str, int], normalizer: normalizers.Normalizer, roles: Roles = BERT_ROLES
-) -> Tokenizer:
-    backend = tokenizers.Tokenizer(models.WordPiece(dict(vocabulary), unk_token=roles.unk))
-    backend.normalizer = normalizer
-    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    backend.decoder = decoders.WordPiece()
-    backend.add_special_tokens(list(roles))
-    return Tokenizer(backend, roles).with_segments()
-
-
-def bpe_tokenizer(
-    model: models.Model, normalizer: normalizers.Normalizer | None, roles: Roles = ROBERTA_ROLES
-) -> Tokenizer:
-    backend = tokenizers.Tokenizer(model)
-    backend.normalizer = normalizer
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = decoders.ByteLevel()
-    backend.add_special_tokens(_control_tokens(roles))
-    sep, first = ((token, id_of(backend, token)) for token in (roles.sep, roles.cls))
-    backend.post_processor = processors.RobertaProcessing(sep, first, add_prefix_space=False)
-    return Tokenizer(backend, roles)
 
 
 def _train_wordpiece(request: Request) -> Tokenizer:
@@ -107,7 +84,7 @@ def _train_bpe(request: Request) -> Tokenizer:
 def _train_unigram(request: Request) -> Tokenizer:
     """SentencePiece learns the pieces; `tokenizers` applies them, as it does the other two kinds."""
     spaces = normalizers.Replace(tokenizers.Regex(r"\s+"), " ")
-    normalizer = normalizers.Sequence([normalizers.Nmt(), *_case_and_accents(request), normalizers.NFKC(), spaces])
+    normalizer = normalizers.Sequence([normalizers.Nmt(), normalizers.NFKC(), *_case_and_accents(request), spaces])
     lines = [normalizer.normalize_str(line) for line in request.sample]
     # The sample adds the characters that normalising composes from several.
     counts = _normalized_counts(request.character_counts, normalizer) | Counter("".join(lines))
@@ -132,26 +109,15 @@ def _train_unigram(request: Request) -> Tokenizer:
     )
     learned = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     pieces = [(learned.id_to_piece(id_), learned.get_score(id_)) for id_ in range(1, len(learned))]
-    backend = tokenizers.Tokenizer(models.Unigram([(token, 0.0) for token in ALBERT_ROLES] + pieces, unk_id=1))
-    backend.normalizer = normalizer
-    # "first": what follows a mask gets a word-start mark only if a space stood there.
-    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
-    backend.decoder = decoders.Metaspace(prepend_scheme="first")
-    backend.add_special_tokens(_control_tokens(ALBERT_ROLES))
-    return Tokenizer(backend, ALBERT_ROLES).with_segments()
-
-
-def _control_tokens(roles: Roles) -> list[AddedToken]:
-    """The mask stands for a word together with the space before it."""
-    return [AddedToken(token, special=True, normalized=False, lstrip=token == roles.mask) for token in roles]
+    return unigram_tokenizer(pieces, normalizer)
 
 
 def _case_and_accents(request: Request) -> list[normalizers.Normalizer]:
     steps: list[normalizers.Normalizer] = []
     if request.strip_accents:
-        steps += [normalizers.NFKD(), normalizers.StripAccents()]
+        steps += [normalizers.NFD(), normalizers.StripAccents(), normalizers.NFC()]
     if request.lowercase:
-        steps += [normalizers.NFKC(), normalizers.Lowercase()]
+        steps += [normalizers.Lowercase()]
     return steps
 
 

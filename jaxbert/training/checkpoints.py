@@ -43,15 +43,15 @@ class Checkpoints:
         best = policies.BestN(
             get_metric_fn=lambda metrics: -metrics["loss"], n=1, keep_checkpoints_without_metrics=False
         )
-        options = ocp.CheckpointManagerOptions(
-            best_fn=lambda metrics: metrics["loss"],
-            best_mode="min",
-            preservation_policy=config and policies.AnyPreservationPolicy([policies.LatestN(n=config.keep), best]),
-            cleanup_tmp_directories=config is not None,
-            create=config is not None,
-            read_only=config is None,
-        )
-        with _quiet_orbax():
+        with self._reading(self._folder):
+            options = ocp.CheckpointManagerOptions(
+                best_fn=lambda metrics: metrics["loss"],
+                best_mode="min",
+                preservation_policy=config and policies.AnyPreservationPolicy([policies.LatestN(n=config.keep), best]),
+                cleanup_tmp_directories=config is not None,
+                create=config is not None,
+                read_only=config is None,
+            )
             self._manager = ocp.CheckpointManager(self._folder, options=options)
 
     def steps(self) -> list[int]:
@@ -76,14 +76,14 @@ class Checkpoints:
             optimizer=ocp.args.StandardRestore(abstract_state.optimizer),
             progress=ocp.args.JsonRestore(),
         )
-        with self._reading(step):
+        with self._reading(self._folder / str(step)):
             restored = self._manager.restore(step, args=items)
         return State(restored["params"], restored["optimizer"]), restored["progress"]
 
     def read_params(self, step: int) -> Params:
         """As NumPy arrays, whatever devices wrote them."""
         path = self._folder / str(step) / "params"
-        with self._reading(step), ocp.PyTreeCheckpointer() as reader:
+        with self._reading(path), ocp.PyTreeCheckpointer() as reader:
             stored = reader.metadata(path).item_metadata.tree
             return reader.restore(path, restore_args=jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), stored))
 
@@ -93,12 +93,12 @@ class Checkpoints:
         self._manager.close()
 
     @contextlib.contextmanager
-    def _reading(self, step: int) -> Iterator[None]:
+    def _reading(self, path: Path) -> Iterator[None]:
         try:
             with _quiet_orbax():
                 yield
         except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them
             raise UserError(
-                f"The checkpoint {self._folder / str(step)} cannot be read: {str(error)[:300]}\n"
-                "If it is damaged, copy it again, or move it away to fall back on an earlier one."
+                f"{path} cannot be read: {str(error)[:300]}\n"
+                "If a checkpoint is damaged, copy it again, or move it away to fall back on an earlier one."
             ) from error

@@ -1,10 +1,14 @@
-"""The matrix-product rate against which utilisation is reckoned."""
+"""The limits of a device: its matrix-product rate, and its memory."""
 
+import contextlib
 import functools
 import time
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
+
+from jaxbert.errors import UserError
 
 # Dense bfloat16 TFLOP/s of one chip. The first name found in the device's kind counts.
 _PEAKS = {"TPU v4": 275, "TPU v5 lite": 197, "TPU v5": 459, "TPU v6 lite": 918, "A100": 312, "H100 80GB HBM3": 989}
@@ -24,3 +28,16 @@ def peak_flops(device: jax.Device) -> float:
         jnp.dot(matrix, matrix).block_until_ready()
         seconds.append(time.perf_counter() - start)
     return 2 * size**3 / min(seconds)
+
+
+@contextlib.contextmanager
+def explaining_out_of_memory(accumulation: int) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+            raise
+        raise UserError(
+            f"The device ran out of memory ({str(error).splitlines()[0][:200]}). Each of these needs less and keeps "
+            f"the batch: train.accumulation={4 * accumulation} or more, speed.remat=full, or a larger mesh.fsdp."
+        ) from None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxbert.errors import UserError
 from jaxbert.folders import write_whole
 
 METRICS = "metrics.jsonl"
@@ -13,7 +14,10 @@ METRICS = "metrics.jsonl"
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
     """Every whole line: a killed run may have left part of one."""
     path = folder / METRICS
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1] if line] if path.exists() else []
+    try:
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1] if line] if path.exists() else []
+    except ValueError as error:
+        raise UserError(f"{path} has a damaged line ({error}). Remove that line.") from None
 
 
 class MetricsLog:

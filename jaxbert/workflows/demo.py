@@ -40,7 +40,7 @@ def demo(out: PathLike = "runs/demo", overrides: Overrides = ()) -> dict[str, An
             corpus = Path(scratch) / _CORPUS
             corpus.write_text("\n\n".join(python_documents()), "utf-8")
             prepare(corpus, data, tokenizer="bpe", vocab_size=_VOCAB_SIZE)
-    elif Store(data).manifest["sources"] != [_CORPUS]:
+    elif Path(Store(data).manifest["prepared_with"]["sources"][0]).name != _CORPUS:
         raise UserError(f"{data} holds other data than the demo's. Choose another --out.")
     pretrain(_CONFIG, data, run, overrides)
     model = load(run)

@@ -48,6 +48,7 @@ def evaluate(model: PathLike, data: PathLike, overrides: Overrides = ()) -> dict
     }
     rows, masking, batch, mesh_config, speed, limit = parse_sections(_SECTIONS, merged(yardstick, changes)).values()
     check_rows_fit(weights.network, rows, batch.seq_len)
+    weights.warn_of_untrained_positions(batch.seq_len)
 
     mesh = Mesh(mesh_config)
     objective = MaskedLMConfig().build(Setup(weights.network, speed, masking, store.tokenizer, store.log_frequencies()))

@@ -59,9 +59,9 @@ class Origin:
             network.max_positions > old.max_positions
         )
         lists = {
-            f"Taken from {self.name}": [PARTS[part] for part in params if part in parts],
+            f"Taken from {self.name}": [name for part, name in PARTS.items() if part in params and part in parts],
             "Newly initialised": new,
-            "Left unused": [PARTS[part] for part in params if part not in parts],
+            "Left unused": [name for part, name in PARTS.items() if part in params and part not in parts],
         }
         console.say(" ".join(f"{title}: {', '.join(names) or 'nothing'}." for title, names in lists.items()))
         return grown({part: params[part] for part in parts if part in params}, old, network, words)

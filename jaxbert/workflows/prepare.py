@@ -1,7 +1,6 @@
 """`jaxbert prepare`: from text files to a token store."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,14 @@ from jaxbert.data.store import Store
 from jaxbert.data.store_writer import SplitWriter, check_free, new_store
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, local_path
-from jaxbert.runs.names import open_tokenizer
 from jaxbert.text.boundaries import Splitter, read_dictionary
 from jaxbert.text.new_words import read_words, with_words
 from jaxbert.text.readers import Corpus
 from jaxbert.text.sources import find_files
-from jaxbert.text.survey import Survey, survey
+from jaxbert.text.survey import Survey, survey, survey_heldout
 from jaxbert.text.tokenizer import Tokenizer
-from jaxbert.text.vocabularies import KINDS, Request, sample_characters
 from jaxbert.text.workers import encode_all
+from jaxbert.workflows.tokenizer_choice import choose_tokenizer
 
 Sources = PathLike | Sequence[PathLike]
 _UNKNOWN_SHARE_TO_WARN = 0.02
@@ -48,27 +46,12 @@ def prepare(
     check_free(folder)
     train, given = (Corpus(files, text_field, encoding) for files in _files(sources, heldout, folder))
     splitter = Splitter(language, read_dictionary(local_path(dictionary), encoding) if dictionary else ())
-    kind = KINDS.get(tokenizer) if isinstance(tokenizer, str) else None
-    if kind is None and (vocab_size is not None or lowercase or strip_accents):
-        raise UserError(
-            f"--vocab-size, --lowercase and --strip-accents are for training a tokenizer ({', '.join(KINDS)}), "
-            f"and --tokenizer {tokenizer} names a model. Mend the name, or leave them out."
-        )
     new_words = read_words(local_path(add_words), encoding) if add_words else []
-    if kind is None:
-        chosen = open_tokenizer(tokenizer)
-    size = 0 if kind is None else kind.default_size if vocab_size is None else vocab_size
+    choice = choose_tokenizer(tokenizer, vocab_size, lowercase, strip_accents)
 
-    found = _survey(train, hold_out=not given.files, sample=sample_characters(size) if kind else 0, count=bool(kind))
-    found_given = _survey(given, hold_out=False, sample=0, count=bool(kind)) if given.files else None
-    if kind:
-        console.say(f"Training a {tokenizer} tokenizer on {sum(map(len, found.sample)):,} characters.")
-        counts = found.character_counts + (found_given.character_counts if found_given else Counter())
-        chosen = kind.train(Request(found.sample, counts, size, lowercase, strip_accents))
-        found.sample.clear()
-        if chosen.size < size:
-            console.say(f"The corpus has enough text for {chosen.size:,} of the {size:,} entries asked for.")
-
+    found, found_given = _survey(train, given, choice.sample_characters)
+    chosen = choice.tokenizer(found)
+    found.sample.clear()
     if new_words:
         chosen = with_words(chosen, new_words)
 
@@ -78,16 +61,27 @@ def prepare(
             _encode(given, found_given, chosen, splitter, writer.heldout, writer.heldout)
         if not writer.train.token_counts.any():
             raise UserError("The tokenizer finds no tokens in the corpus. Check the sources and --encoding.")
-        writer.finish({"sources": [file.name for file in train.files[:100]]})
+        record = {
+            "sources": [str(source) for source in _listed(sources)],
+            "heldout": [str(source) for source in _listed(heldout)],
+            "tokenizer": str(tokenizer),
+            "text_field": text_field,
+            "encoding": encoding,
+            "language": language,
+            "dictionary": dictionary and str(dictionary),
+        }
+        writer.finish({"prepared_with": record})
     documents_read = found.documents + (found_given.documents if found_given else 0)
     return _report(Store(folder), documents_read, writer.train, writer.heldout)
 
 
+def _listed(sources: Sources) -> Sequence[PathLike]:
+    return [sources] if isinstance(sources, str | os.PathLike) else sources
+
+
 def _files(sources: Sources, heldout: Sources, out: Path) -> tuple[list[Path], list[Path]]:
     """A held-out file that a training source also matches is held out only."""
-    train, held = (
-        find_files([given] if isinstance(given, str | os.PathLike) else given) for given in (sources, heldout)
-    )
+    train, held = find_files(_listed(sources)), find_files(_listed(heldout))
     elsewhere = {file.resolve() for file in held}
     train = [file for file in train if file.resolve() not in elsewhere and out.resolve() not in file.resolve().parents]
     if not train:
@@ -95,14 +89,25 @@ def _files(sources: Sources, heldout: Sources, out: Path) -> tuple[list[Path], l
     return train, held
 
 
-def _survey(corpus: Corpus, hold_out: bool, sample: int, count: bool) -> Survey:
-    names = str(corpus.files[0]) + (f" and {len(corpus.files) - 1:,} more files" if corpus.files[1:] else "")
+def _survey(train: Corpus, given: Corpus, sample_characters: int) -> tuple[Survey, Survey | None]:
+    console.say(f"Reading {train}" + (f", and holding out {given}." if given.files else "."))
     with console.progress_bar() as bar:
-        bar.add_task(f"Reading {names}", total=None)
-        found = survey(corpus.passages(), hold_out=hold_out, sample_characters=sample, count_characters=count)
-    if not found.characters:
-        raise UserError(f"The corpus is empty: there is no text in {names}. Check the sources.")
-    return found
+        bar.add_task("Reading", total=None)
+        found_given = survey_heldout(given.passages(), sample_characters > 0) if given.files else None
+        found = survey(train.passages(), found_given, sample_characters)
+    for corpus, surveyed in ((train, found), (given, found_given)):
+        if surveyed and not surveyed.characters:
+            raise UserError(f"The corpus is empty: there is no text in {corpus}. Check the sources.")
+    if found.leaked_documents:
+        console.warn(
+            f"{found.leaked_documents:,} training documents are also held out, so held-out scores will flatter."
+        )
+    if found.looks_wrapped:
+        console.warn(
+            "The text looks hard-wrapped. No token is lost, but each line's end counts as a sentence's end, which "
+            "spoils sentence pairs. For those, put each paragraph on one line."
+        )
+    return found, found_given
 
 
 def _encode(

@@ -12,6 +12,7 @@ from jaxbert.runs.folder import RunFolder
 from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.training.checkpoints import Checkpoints
 from jaxbert.training.evaluation import Evaluator
+from jaxbert.training.hardware import explaining_out_of_memory
 from jaxbert.training.loop import Loop
 from jaxbert.training.mesh import Mesh
 from jaxbert.training.metrics_log import MetricsLog, read_metrics
@@ -20,7 +21,7 @@ from jaxbert.training.step import TrainStep
 from jaxbert.workflows.config_files import Overrides, names_a_network
 from jaxbert.workflows.origin import Origin
 from jaxbert.workflows.pretraining import assemble, config_for
-from jaxbert.workflows.resuming import check_folder
+from jaxbert.workflows.resuming import check_folder, resumed
 from jaxbert.workflows.run_config import RunConfig
 
 
@@ -52,11 +53,13 @@ def pretrain(
     with sole_writer(run.path):
         check_folder(run, settings, store, origin)  # another process may have got there first
         if run.has_checkpoint():
-            run.write_config(settings.sections())
+            settings = resumed(run, settings, overrides)
+            run.update_config(settings.sections())
         else:
             notes = {"recipe": str(config), "data": store.summary(), "init": origin.record() if origin else None}
-            run.write(notes, settings.sections(), _tokenizer(settings, store, origin))
-        _train(run, settings, step, parts.feed, evaluator, origin)
+            run.start(notes, settings.sections(), _tokenizer(settings, store, origin))
+        with explaining_out_of_memory(train.accumulation):
+            _train(run, settings, step, parts.feed, evaluator, origin)
     last = {line["split"]: line for line in read_metrics(run.path)}
     return {"step": train.steps, "train": last.get("train"), "heldout": last.get("heldout")}
 
@@ -65,7 +68,7 @@ def _tokenizer(settings: RunConfig, store: Store, origin: Origin | None) -> Toke
     """The store's, with the template for pairs that suits the network."""
     if origin and origin.weights:
         return store.tokenizer.with_template_of(origin.weights.tokenizer)
-    return store.tokenizer.with_segments() if settings.model.num_segments > 1 else store.tokenizer.without_segments()
+    return store.tokenizer.for_segments(settings.model.num_segments)
 
 
 def _evaluator(settings: RunConfig, store: Store, step: TrainStep) -> Evaluator | None:

@@ -19,9 +19,6 @@ from jaxbert.training.mesh import MeshConfig
 from jaxbert.training.optimizers import OptimizerConfig
 from jaxbert.training.train_config import TrainConfig
 
-# What may differ when a run resumes: none of it changes the mathematics.
-_FREE = ("mesh.", "speed.", "checkpoint.", "evaluation.", "train.accumulation", "train.log_every")
-
 
 @dataclasses.dataclass(frozen=True)
 class RunConfig:
@@ -48,11 +45,10 @@ class RunConfig:
     def sections(self) -> Sections:
         return {name: section.model_dump(mode="json") for name, section in vars(self).items()}
 
-    def conflicts_with(self, earlier: "RunConfig") -> list[str]:
-        """The changes that keep a run from resuming."""
+    def changes_from(self, earlier: "RunConfig") -> dict[str, str]:
         new, old = _flat(self.sections()), _flat(earlier.sections())
-        changed = (key for key in old | new if old.get(key) != new.get(key) and not key.startswith(_FREE))
-        return [f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed]
+        changed = (key for key in old | new if old.get(key) != new.get(key))
+        return {key: f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed}
 
 
 def parse_sections(classes: Mapping[str, type[Settings]], sections: Sections) -> dict[str, Any]:
@@ -61,6 +57,10 @@ def parse_sections(classes: Mapping[str, type[Settings]], sections: Sections) ->
         if key not in known:
             key = key.removeprefix(".")
             same_name = [other for other in known if other.partition(".")[2] == key.rpartition(".")[2]]
+            section, _, name = key.partition(".")
+            siblings = [other.partition(".")[2] for other in known if other.startswith(f"{section}.")]
+            if name and siblings and not same_name:
+                raise UserError(f"Unknown key {key}. {suggestion(name, siblings, prefix=f'{section}.')}")
             raise UserError(f"Unknown key {key}. {suggestion(key, same_name or known)}")
     return {name: section.parse(name, sections.get(name, {})) for name, section in classes.items()}
 

@@ -7,8 +7,8 @@ from jaxbert.data import masks
 from jaxbert.data.layouts import RowsConfig
 from jaxbert.data.masking import MaskingConfig
 from jaxbert.data.rows import Rows
+from jaxbert.text.pipelines import wordpiece_tokenizer
 from jaxbert.text.tokenizer import BERT_ROLES
-from jaxbert.text.vocabularies import wordpiece_tokenizer
 from tests.corpora import examples
 
 

@@ -10,9 +10,8 @@ from jaxbert.hub import bert_names
 from jaxbert.hub.tensor_names import NameTable
 from jaxbert.models.network import apply
 from tests.building import Built
+from tests.releases import SHAPE
 from tests.tiny import NO_DROPOUT
-
-SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
 
 
 def bert_oracle(vocab_size):

@@ -70,7 +70,7 @@ def test_remembered_chunks_give_the_ids_of_tokenizing_whole_documents(stores, ki
 
 
 def test_a_tokenizer_with_phrases_is_not_cut_at_spaces(store):
-    tokenizer = store.tokenizer.with_segments()
+    tokenizer = store.tokenizer.copy()
     tokenizer.backend.add_tokens(["the river"])
     tokens = Encoder(tokenizer, Splitter())([Passage(0, ["A cat watches the river"], True)])
     assert tokens.ids[-1] == tokenizer.backend.token_to_id("the river")

@@ -59,6 +59,8 @@ def test_another_encoding_is_refused_by_line_and_read_when_named(tmp_path):
         ("a.jsonl", r'{"text": "\ud83d"}', "surrogate"),
         ("wiki", '<doc id="1">\nx\n', "line 1: this <doc> has no </doc>"),
         ("wiki", '<doc id="1">\nx\n</doc>\nstray', "line 4: text outside"),
+        ("wiki", 'My dump\n\n<doc id="1">\nx\n</doc>', "line 3: JSON or a <doc> tag"),
+        ("a.txt", '[{"text": "x"}]', "line 1: not a JSON object"),
         ("a.csv", "text\nx", ".csv files cannot be read"),
         ("a.txt", "text".encode("utf-16-le"), "NUL"),
         ("a.gz", gzip.compress(b"x\n" * 9999)[:-20], "Is the file whole"),

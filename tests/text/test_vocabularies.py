@@ -70,7 +70,7 @@ def test_unigram_learns_a_word_that_only_ends_very_long_lines():
 
 def test_the_sample_is_bounded_spans_the_corpus_and_leaves_out_heldout_text():
     passages = [Passage(number, [f"{number:05} {'x' * 94}"], True) for number in range(2000)]
-    found = survey(passages, hold_out=True, sample_characters=50_000, count_characters=False)
+    found = survey(passages, given=None, sample_characters=50_000)
     sampled = {int(line[:5]) for line in found.sample}
     assert 400 < len(sampled) <= 500
     assert min(sampled) < 50 and max(sampled) > 1950

@@ -48,6 +48,8 @@ def test_files_extend_files_and_names_and_overrides_come_last(tmp_path):
         ("masking.mask_share: 0.95\n", "more than 1"),
         ("model.architecture: gpt\n", "Unknown model.architecture=gpt"),
         ("rows.layout: full-sentences\n", "Did you mean full_sentences"),
+        ("train.steps: true\n", "not a switch"),
+        ("optimizer.lr: 1\n", "Choose from: .*optimizer.learning_rate"),
         ("optimizer.learning_rate: .nan\n", "finite"),
     ],
 )

@@ -1,6 +1,7 @@
 import gzip
 import json
 import shutil
+import textwrap
 
 import numpy as np
 import pytest
@@ -54,6 +55,16 @@ def test_counts_include_heldout_text_and_empty_documents(store, tmp_path):
     assert {name: report[name] for name in expected} == expected
 
 
+def test_it_warns_of_heldout_text_in_training_and_of_hard_wrapping(corpus, store, tmp_path, capsys):
+    held = corpora.write(tmp_path / "held.txt", corpora.documents(120)[:7])
+    jaxbert.prepare(corpus, tmp_path / "leaky", tokenizer=store.path, heldout=held)
+    said = capsys.readouterr().err
+    assert "7 training documents are also held out" in said and "wrapped" not in said
+    wrapped = corpora.write(tmp_path / "book.txt", [textwrap.wrap(" ".join(d), 50) for d in corpora.documents(30)])
+    jaxbert.prepare(wrapped, tmp_path / "wrapped", tokenizer=store.path)
+    assert "hard-wrapped" in capsys.readouterr().err
+
+
 def test_workers_and_batch_sizes_change_no_byte(corpus, stores, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "CHARACTERS_WORTH_A_WORKER", 100)
     monkeypatch.setattr(workers, "BATCH_CHARACTERS", 150)
@@ -83,7 +94,7 @@ def test_an_interrupted_store_is_refused_and_can_be_prepared_again(corpus, store
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(store_writer, "write_json", interrupt)
+        patch.setattr(store_writer, "write_manifest", interrupt)
         jaxbert.prepare(corpus, tmp_path, tokenizer=store.path)
     with pytest.raises(UserError, match="unfinished"):
         Store(tmp_path)
@@ -96,7 +107,7 @@ def test_a_truncated_or_newer_store_is_refused(store, tmp_path):
     (copy / "train/00000/tokens.bin").write_bytes(b"\0\0")
     with pytest.raises(UserError, match=r"tokens.bin is missing or has the wrong size"):
         Store(copy)
-    (copy / "store.json").write_text('{"format": 99}')
+    (copy / "store.json").write_text('{"jaxbert": "9.0", "format": 99}')
     with pytest.raises(UserError, match="Upgrade"):
         Store(copy)
 
@@ -115,8 +126,10 @@ def test_nothing_is_overwritten(corpus, store, tmp_path):
     [
         (" \n\n", {}, "corpus is empty"),
         ("Text.", {"tokenizer": "bpe", "vocab_size": 100}, "--vocab-size 261"),
-        ("Text.", {"vocab_size": 0}, "no room"),
-        ("Text.", {"tokenizer": "wordpeice", "vocab_size": 100}, "wordpiece, bpe, unigram"),
+        ("Text.", {"vocab_size": 6}, "no room"),
+        ("Text.", {"tokenizer": "wordpeice"}, "Did you mean wordpiece"),
+        ("Text.", {"tokenizer": "some/model", "vocab_size": 100}, "wordpiece, bpe, unigram"),
+        ("Text.", {"language": "german"}, "not a language"),
         ("Text.", {"tokenizer": "./no/such/run"}, "no run or model folder"),
         ("Text.", {"encoding": "klingon"}, "Unknown encoding"),
         ("Text.", {"dictionary": "missing.txt"}, "missing.txt"),

@@ -10,10 +10,12 @@ from jaxbert import UserError
 from jaxbert.folders import sole_writer
 from jaxbert.runs.weights import open_weights
 from jaxbert.training.checkpoints import Checkpoints
+from jaxbert.training.hardware import explaining_out_of_memory
 from jaxbert.training.loop import Loop
 from jaxbert.training.metrics_log import read_metrics
 from jaxbert.training.step import TrainStep
 from tests import corpora
+from tests.stopping import pretrain_until
 from tests.tiny import NO_DROPOUT, TINY
 
 AS_BERT_RUN = TINY | {"train.steps": 12, "checkpoint.every": 4}
@@ -28,23 +30,9 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def pretrain_until(monkeypatch, step, *arguments):
-    """Stops as a crash would, just after logging `step`."""
-    log = Loop._log
-
-    def log_then_stop(self, window, done):
-        log(self, window, done)
-        if done == step:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Loop, "_log", log_then_stop)
-        jaxbert.pretrain(*arguments)
-
-
 def test_a_stopped_and_resumed_run_equals_an_unbroken_one_bit_for_bit(store, tmp_path, monkeypatch):
     # With dropout, across a change of length and the end of an epoch.
-    phases = {"train.short_seq_len": 48, "train.seq_len": 64, "train.short_fraction": 0.7}
+    phases = {"train.short_seq_len": 48, "train.seq_len": 64, "train.short_fraction": 0.8}
     overrides = TINY | phases | {"train.steps": 20, "checkpoint.every": 5}
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
     jaxbert.pretrain("bert/smoke", store.path, unbroken, overrides)
@@ -57,9 +45,9 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one_bit_for_bit(store, tmp
     assert losses(broken) == losses(unbroken)
     training = [line for line in losses(broken) if line["split"] == "train"]
     assert [line["step"] for line in training] == list(range(1, 21))
-    assert training[13]["epoch"] > 1
+    assert training[15]["epoch"] > 1
     jax.tree.map(np.testing.assert_array_equal, open_weights(broken).params, open_weights(unbroken).params)
-    assert [open_weights(f"{broken}@{step}").trained_length for step in (10, 15)] == [48, 64]
+    assert [open_weights(f"{broken}@{step}").trained_length for step in (15, 20)] == [48, 64]
 
 
 def test_a_checkpoint_moves_to_another_mesh_folder_and_store_path(store, tmp_path, monkeypatch):
@@ -111,6 +99,18 @@ def test_the_best_checkpoint_outlives_rotation(store, tmp_path, monkeypatch):
     assert [open_weights(name).step for name in (tmp_path, f"{tmp_path}@best")] == [12, 8]
     with pytest.raises(UserError, match=r"no checkpoint @4.*Choose from: 8, 12"):
         open_weights(f"{tmp_path}@4")
+
+
+def test_a_forgotten_override_deletes_no_checkpoint(store, tmp_path, monkeypatch):
+    overrides = AS_BERT_RUN | {"checkpoint.every": 2}
+    pretrain_until(monkeypatch, 9, "bert/smoke", store.path, tmp_path, overrides | {"checkpoint.keep": None})
+    jaxbert.pretrain("bert/smoke", store.path, tmp_path, overrides)
+    assert Checkpoints(tmp_path / "checkpoints").steps() == [2, 4, 6, 8, 10, 12]
+
+
+def test_running_out_of_memory_names_what_helps():
+    with pytest.raises(UserError, match=r"train.accumulation=8"), explaining_out_of_memory(accumulation=2):
+        jax.jit(lambda x: jax.numpy.broadcast_to(x, (2**46,)))(1.0).block_until_ready()
 
 
 def test_a_diverged_run_stops_and_saves_nothing_broken(store, tmp_path):
@@ -175,6 +175,18 @@ class TestRefusals:
             with pytest.raises(UserError, match=message):
                 jaxbert.pretrain("bert/smoke", data, bert_run, AS_BERT_RUN | change)
         assert snapshot(bert_run) == before
+
+    def test_an_edited_copy_of_the_config(self, bert_run, store, tmp_path):
+        config = shutil.copytree(bert_run, tmp_path / "run") / "config.yaml"
+        config.write_text(config.read_text().replace("num_heads: 2", "num_heads: 4"))
+        with pytest.raises(UserError, match="num_heads was 2 and is now 4"):
+            jaxbert.pretrain(config, store.path, config.parent)
+
+    def test_another_programs_run_folder(self, store, tmp_path):
+        (tmp_path / "run.json").write_text('{"format": 1}')
+        with pytest.raises(UserError, match="not written by jaxbert"):
+            jaxbert.pretrain("bert/smoke", store.path, tmp_path, TINY)
+        assert [path.read_text() for path in tmp_path.iterdir()] == ['{"format": 1}']
 
     def test_a_folder_that_is_not_a_run_or_is_in_use(self, store, tmp_path):
         with pytest.raises(UserError, match="not empty"):

@@ -1,0 +1,167 @@
+import json
+import shutil
+
+import jax
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import jaxbert
+from jaxbert import UserError
+from jaxbert.runs.names import open_tokenizer
+from jaxbert.runs.weights import open_weights
+from tests.releases import edit_config, edit_tensors, our_logits, save_release, tensors_in
+
+TEXT = "Café ÄPFEL 苹果, the cat paints a lighthouse!"
+
+
+@pytest.mark.parametrize(
+    ("class_name", "kind", "options"),
+    [
+        ("BertForMaskedLM", "wordpiece", {"hidden_act": "gelu_new"}),
+        ("RobertaForMaskedLM", "bpe", {"hidden_act": "relu", "layer_norm_eps": 1e-3}),
+        ("XLMRobertaForMaskedLM", "unigram", {"pad_token_id": 0}),
+        ("DistilBertForMaskedLM", "wordpiece", {}),
+    ],
+)
+def test_logits_equal_pytorchs_on_padded_and_full_rows(stores, tmp_path, class_name, kind, options):
+    model = save_release(tmp_path, class_name, stores[kind].tokenizer, shard_size="20KB", **options)
+    assert (tmp_path / "model.safetensors.index.json").exists()
+    weights = open_weights(tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    length = weights.network.max_positions
+    inputs = tokenizer([TEXT, TEXT * 20], truncation=True, max_length=length, padding=True, return_tensors="pt")
+    assert inputs["input_ids"].shape[1] == length
+    with torch.no_grad():
+        np.testing.assert_allclose(our_logits(weights, inputs), model(**inputs).logits, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def original(store, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    save_release(folder, "BertForPreTraining", store.tokenizer)
+    return folder
+
+
+@pytest.fixture
+def release(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "release")
+
+
+def renamed(rename):
+    return lambda tensors: {rename(name): tensor for name, tensor in tensors.items()}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        renamed(lambda name: name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")),
+        renamed(lambda name: name.removeprefix("bert.")),
+        renamed(lambda name: name.replace("bert.embeddings.word_embeddings", "cls.predictions.decoder")),
+        renamed(lambda name: name.replace("predictions.bias", "predictions.decoder.bias")),
+        lambda tensors: tensors | {"bert.embeddings.position_ids": np.arange(64)},
+        lambda tensors: tensors | {"cls.predictions.decoder.bias": tensors["cls.predictions.bias"].copy()},
+    ],
+)
+def test_the_ways_releases_name_their_tensors(original, release, change):
+    edit_tensors(release, change)
+    jax.tree.map(np.testing.assert_array_equal, open_weights(release).params, open_weights(original).params)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_half_precision_is_read_as_float32(original, release, dtype):
+    edit_tensors(release, lambda tensors: {name: tensor.astype(dtype) for name, tensor in tensors.items()})
+    expected = jax.tree.map(lambda leaf: leaf.astype(dtype).astype(np.float32), open_weights(original).params)
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), open_weights(release).params, expected)
+
+
+def test_it_says_what_was_loaded_and_what_was_left(release, capsys):
+    edit_tensors(release, renamed(lambda name: name.replace("cls.predictions.bias", "adapter.bias")))
+    with pytest.raises(UserError, match="no masked-LM head"):
+        jaxbert.fill_mask(release, "[MASK]")
+    loaded, unused = capsys.readouterr().err.split("Left unused")
+    assert "encoder, pooler, sentence-pair head" in loaded and "masked-LM" not in loaded
+    assert "adapter.bias" in unused and "cls.predictions.transform.dense.weight" in unused
+
+
+@pytest.mark.parametrize("subfolder", ["", "0_Transformer"])
+def test_a_sentence_transformers_folder(store, tmp_path, subfolder, capsys):
+    model = save_release(tmp_path / subfolder, "BertModel", store.tokenizer)
+    modules = [{"path": subfolder, "type": "Transformer"}, {"path": "1_Pooling", "type": "Pooling"}]
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    ours = jaxbert.load(tmp_path)
+    expected = model(torch.tensor([ours.tokenizer.encode(TEXT).ids])).last_hidden_state[0].mean(0).detach()
+    np.testing.assert_allclose(ours.embed(TEXT), expected, atol=1e-4)
+    assert "Left unused: Pooling" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"model_type": "gpt2"}, "architecture, gpt2, is not supported"),
+        ({"position_embedding_type": "relative_key"}, "position_embedding_type=relative_key is not supported"),
+        ({"is_decoder": True}, "is_decoder"),
+        ({"hidden_act": "silu"}, "silu is not supported"),
+        ({"auto_map": {"AutoModel": "modeling.Mine"}}, "its own code, which is never run"),
+        ({"num_hidden_layers": 3}, "lack 16 of the encoder's tensors: bert.encoder.layer.2"),
+        ({"num_hidden_layers": 1}, "does not account for: bert.encoder.layer.1"),
+        ({"intermediate_size": 50}, r"shape \(48,\), and config.json implies \(50,\)"),
+        ({"vocab_size": 100}, "130 entries and its token table 100 rows"),
+    ],
+)
+def test_what_cannot_be_computed_is_refused(release, config, message):
+    edit_config(release, **config)
+    with pytest.raises(UserError, match=message):
+        open_weights(release)
+
+
+def test_untied_truncated_and_pickled_weights_are_refused(release):
+    table = tensors_in(release)["bert.embeddings.word_embeddings.weight"]
+    edit_tensors(release, lambda tensors: tensors | {"cls.predictions.decoder.weight": table + 1})
+    with pytest.raises(UserError, match="untied"):
+        open_weights(release)
+    weights = release / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    with pytest.raises(UserError, match=r"model.safetensors cannot be read"):
+        open_weights(release)
+    weights.rename(release / "pytorch_model.bin")
+    with pytest.raises(UserError, match=r"pickle.*never opened"):
+        open_weights(release)
+
+
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "\u2028", "cafe", "café", "##s", "苹", "果"]
+
+
+@pytest.mark.parametrize(
+    ("extra", "settings", "tokens"),
+    [
+        ([], {}, ["cafe", "##s", "苹", "果"]),
+        (["Café"], {}, ["Café", "##s", "苹", "果"]),
+        ([], {"do_lower_case": True, "strip_accents": False}, ["café", "##s", "苹", "果"]),
+        ([], {"do_lower_case": False, "tokenize_chinese_chars": False}, ["[UNK]", "[UNK]"]),
+    ],
+)
+def test_a_bare_vocab_txt(tmp_path, extra, settings, tokens):
+    entries = VOCABULARY + extra
+    (tmp_path / "vocab.txt").write_bytes(("\ufeff" + "\r\n".join(entries) + "\r\n").encode())
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert open_tokenizer(tmp_path).backend.encode("Cafés 苹果").ids == [2, *map(entries.index, tokens), 3]
+
+
+def test_added_tokens_and_a_bare_bpe_vocabulary(stores, tmp_path):
+    tokenizer = stores["bpe"].tokenizer
+    tokenizer.backend.model.save(str(tmp_path))
+    assert open_tokenizer(tmp_path).gives_same_ids(tokenizer)
+    (tmp_path / "added_tokens.json").write_text(json.dumps({"zebra": tokenizer.size}))
+    assert open_tokenizer(tmp_path).backend.encode("zebra").ids == [0, tokenizer.size, 2]
+
+
+@pytest.mark.parametrize(
+    ("entries", "message"), [([*VOCABULARY, "▁a", "▁b"], "SentencePiece"), (VOCABULARY[:4], r"mask \(\[MASK\]\)")]
+)
+def test_a_vocabulary_that_does_not_fit_is_refused(tmp_path, entries, message):
+    (tmp_path / "vocab.txt").write_text("\n".join(entries), "utf-8")
+    with pytest.raises(UserError, match=message):
+        open_tokenizer(tmp_path)

@@ -1,0 +1,80 @@
+"""Real releases by hub id, beside PyTorch. Only BERT-Tiny is outside the `slow` set."""
+
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import jaxbert
+from jaxbert.runs.weights import open_weights
+from tests.releases import our_logits, tensors_in
+
+BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+TEXTS = [
+    "The Rhine rises in the Swiss Alps and reaches the North Sea near Rotterdam, 1,230 km (760 mi) later.",
+    "Café ÄPFEL, naïve co-operation: it's “quoted” — isn't it?",
+    "长江是亚洲最长的河流，全长约6300公里，最终注入东海。",
+    "Short.",
+]
+
+
+def slow(*names):
+    return [pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+@pytest.fixture
+def name(request):
+    try:
+        huggingface_hub.hf_hub_download(request.param, "config.json")
+    except huggingface_hub.errors.LocalEntryNotFoundError:
+        pytest.skip("the hub cannot be reached")
+    return request.param
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        BERT_TINY,
+        *slow(
+            "google-bert/bert-base-uncased",
+            "google-bert/bert-base-chinese",
+            "FacebookAI/roberta-base",
+            "FacebookAI/xlm-roberta-base",
+            "distilbert/distilbert-base-uncased",
+        ),
+    ],
+    indirect=True,
+)
+def test_ids_and_logits_equal_pytorchs(name, tmp_path):
+    weights, tokenizer = open_weights(name), transformers.AutoTokenizer.from_pretrained(name)
+    for texts in [*zip(TEXTS), TEXTS[:2], (f"Paris is the {tokenizer.mask_token} of France.",)]:
+        assert weights.tokenizer.backend.encode(*texts).ids == tokenizer(*texts)["input_ids"]
+    inputs = tokenizer(TEXTS, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        expected = transformers.AutoModelForMaskedLM.from_pretrained(name)(**inputs).logits.numpy()
+    difference = np.abs(our_logits(weights, inputs) - expected)[inputs["attention_mask"].bool()].max()
+    print(f"{name}: logits differ by {difference:.1e}")
+    assert difference < 1e-3
+
+
+@pytest.mark.parametrize(
+    "name",
+    slow(
+        "google-bert/bert-base-uncased",
+        "FacebookAI/roberta-base",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "dslim/bert-base-NER",
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "distilbert/distilbert-base-cased-distilled-squad",
+    ),
+    indirect=True,
+)
+def test_import_then_export_changes_no_tensor(name, tmp_path):
+    jaxbert.export(name, tmp_path / "export", verify=True)
+    (tmp_path / "model.safetensors").symlink_to(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+    exported = tensors_in(tmp_path / "export")
+    for key, tensor in tensors_in(tmp_path).items():
+        if not key.endswith("position_ids"):
+            np.testing.assert_array_equal(exported.pop(key.replace("gamma", "weight").replace("beta", "bias")), tensor)
+    assert not exported

@@ -1,0 +1,51 @@
+"""Tiny random models, saved by `transformers` as its users' releases are."""
+
+import json
+
+import numpy as np
+import safetensors.numpy
+import torch
+import transformers
+
+from jaxbert.models.network import SpeedConfig, apply
+
+SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
+DISTILBERT_SHAPE = {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 48}
+
+
+def save_release(folder, class_name, tokenizer, shard_size="1GB", **options):
+    model_class = getattr(transformers, class_name)
+    shape = DISTILBERT_SHAPE if class_name.startswith("Distil") else SHAPE
+    sizes = {"vocab_size": tokenizer.size, "max_position_embeddings": 64, "pad_token_id": tokenizer.pad_id}
+    model = model_class(model_class.config_class(**sizes | shape | options)).eval()
+    torch.manual_seed(0)
+    for name, parameter in model.named_parameters():
+        parameter.data.normal_("norm.weight" in name.lower(), 0.2)
+    model.save_pretrained(folder, max_shard_size=shard_size)
+    roles = {f"{role}_token": token for role, token in tokenizer.roles._asdict().items()}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer.copy().backend, **roles).save_pretrained(folder)
+    return model
+
+
+def tensors_in(folder):
+    return safetensors.numpy.load_file(folder / "model.safetensors")
+
+
+def edit_tensors(folder, change):
+    safetensors.numpy.save_file(change(tensors_in(folder)), folder / "model.safetensors", {"format": "pt"})
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def our_logits(weights, inputs):
+    network, params, speed = weights.network, weights.params, SpeedConfig(layers="scan")
+    arrays = (
+        inputs[name].numpy() if name in inputs else None for name in ("input_ids", "attention_mask", "token_type_ids")
+    )
+    hidden = apply(network.encoder(speed), params["encoder"], *arrays)
+    return np.asarray(
+        apply(network.masked_lm_head(speed), params["mlm_head"], hidden, network.token_table(params["encoder"]))
+    )
