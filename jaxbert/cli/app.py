@@ -1,5 +1,6 @@
 """The commands. Each imports its workflow only when it runs, so that --help is quick."""
 
+import io
 import json
 import sys
 from collections.abc import Callable
@@ -189,6 +190,8 @@ def _print(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> Non
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the corpus's characters
     try:
         app(prog_name="jaxbert")
     except (UserError, OSError) as error:

@@ -28,6 +28,8 @@ def read_dictionary(path: Path, encoding: str) -> list[str]:
         if not HAN.search(word) or any(mark in word for mark in ',;"，'):
             raise UserError(f"{path}, line {number}: {word!r} is not a Chinese word. Put one on each line.")
         words.append(word)
+    if not words:
+        raise UserError(f"{path} holds no words. Put one on each line.")
     return words
 
 
