@@ -136,11 +136,12 @@ def fill_mask(
 def export(
     model: Model,
     out: Annotated[str, _option("DIR", "A new folder.")],
+    overrides: Overrides = None,
     verify: Annotated[bool, typer.Option("--verify", help="Check it in PyTorch too; needs transformers.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a Hugging Face folder, and check it against the model."""
-    _print(jaxbert.export(model, out, verify=verify), as_json, show.fields)
+    _print(jaxbert.export(model, out, overrides or (), verify=verify), as_json, show.fields)
 
 
 @app.command()

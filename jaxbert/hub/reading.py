@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.folders import read_json
 from jaxbert.hub.architecture import Architecture
@@ -60,12 +61,18 @@ def read_release(root: Path, name: str) -> tuple[Release, str]:
         task = _task(architecture, config)
         tensors = _under_usual_names(read_tensors(folder), architecture)
         params = _take_parts(tensors, architecture, network, task)
+        if "mlm_head" in params and config.get("tie_word_embeddings") is False:
+            raise UserError("It has tie_word_embeddings=false, and untied output layers are not supported.")
     task = task if "task_head" in params else None
     report = f"Loaded {name}: {', '.join(PARTS[part] for part in params)}"
     report += f" for the labels {_some(task.labels)}." if task else "."
-    if unused := [*tensors, *_other_modules(root)]:
-        report += f" Left unused: {_some(unused)}."
-    return Release(network, params, tokenizer, config.get("trained_length", network.max_positions), task), report
+    if tensors:
+        report += f" Left unused: {_some(list(tensors))}."
+    if modules := _other_modules(root):
+        report += f" Left unused: {_some(modules)}; `embed` takes the plain mean, and `export` omits them."
+    return Release(
+        network, params, tokenizer, config.get("jaxbert_trained_length") or network.max_positions, task
+    ), report
 
 
 def _task(architecture: Architecture, config: Mapping[str, Any]) -> Task | None:
@@ -103,6 +110,8 @@ def _take_parts(tensors: Tensors, architecture: Architecture, network: NetworkCo
             raise UserError(
                 f"Its weights lack {len(missing)} of the encoder's tensors: {_some(missing)}. Is the file whole?"
             )
+        if 0 < len(missing) < len(wanted):
+            console.warn(f"The {PARTS[part]} is not loaded, since it lacks {_some(missing)}.")
         if not missing:
             for name, shape in wanted.items():
                 if tensors[name].shape != shape:
@@ -141,3 +150,7 @@ def _naming(name: str) -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{name} cannot be loaded. {error}") from None
+    except (TypeError, KeyError, AttributeError) as error:
+        raise UserError(
+            f"{name} cannot be loaded. One of its JSON files is not in the usual form: {error!r}."
+        ) from error

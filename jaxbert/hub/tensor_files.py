@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import jax.numpy as jnp  # importing it also teaches NumPy bfloat16
+import numpy as np
 import safetensors
 import safetensors.numpy
 
@@ -24,6 +25,8 @@ def read_tensors(folder: Path) -> Tensors:
     for name, tensor in tensors.items():
         if not jnp.issubdtype(tensor.dtype, jnp.floating):
             raise UserError(f"{name} holds {tensor.dtype}, and quantized weights are not supported. Use the original.")
+        if not np.isfinite(tensor).all():
+            raise UserError(f"{name} holds NaN or infinity. Use a checkpoint from before its training diverged.")
     return tensors
 
 

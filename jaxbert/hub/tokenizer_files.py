@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import AddedToken, models, normalizers
+from tokenizers import AddedToken, models, normalizers, pre_tokenizers
 
 from jaxbert import console
 from jaxbert.errors import UserError
@@ -18,21 +18,22 @@ _BERT_NORMALIZER_KEYS = {
     "strip_accents": "strip_accents",
     "tokenize_chinese_chars": "handle_chinese_chars",
 }
+_PYTHON_CLASSES = ("BertJapanese", "Phobert", "Bertweet")
+_KNOWN_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer", "RobertaTokenizer")
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
     settings = _optional_json(folder / "special_tokens_map.json") | _optional_json(folder / "tokenizer_config.json")
-    if settings.get("word_tokenizer_type") or settings.get("tokenizer_class", "").startswith(
-        ("BertJapanese", "Phobert", "Bertweet")
-    ):
-        raise UserError(
-            f"{folder} splits words with Python code ({settings['tokenizer_class']}), which is not supported."
-        )
+    class_name = settings.get("tokenizer_class") or ""
+    if settings.get("auto_map") or settings.get("word_tokenizer_type") or class_name.startswith(_PYTHON_CLASSES):
+        raise UserError(f"The tokenizer in {folder} ({class_name}) needs Python code of its own, which is never run.")
+    if class_name and not class_name.startswith(_KNOWN_CLASSES) and not (folder / "tokenizer.json").is_file():
+        console.warn(f"{class_name} is not known here, so its vocabulary is applied as BERT's or RoBERTa's is.")
     for file, read in _READERS.items():
         if (folder / file).is_file():
             try:
-                return _with_added_tokens(read(folder, settings), folder, settings)
+                return _with_template(_with_added_tokens(read(folder, settings), folder, settings))
             except UserError:
                 raise
             except Exception as error:  # `tokenizers` raises nothing more specific
@@ -49,6 +50,8 @@ def _from_tokenizer_json(folder: Path, settings: Mapping[str, Any]) -> Tokenizer
         # Where the two files disagree, transformers follows tokenizer_config.json.
         for option, value in _normalizer_options(settings).items():
             setattr(backend.normalizer, option, value)
+    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel) and settings.get("add_prefix_space") is not None:
+        backend.pre_tokenizer.add_prefix_space = settings["add_prefix_space"]
     roles = _roles(backend.get_vocab(), settings, folder)
     registered = {token.content for token in backend.get_added_tokens_decoder().values()}
     backend.add_special_tokens([token for token in roles if token not in registered])
@@ -95,13 +98,31 @@ def _with_added_tokens(tokenizer: Tokenizer, folder: Path, settings: Mapping[str
             backend.add_tokens([AddedToken(token["content"], **{k: token[k] for k in _TOKEN_FLAGS if k in token})])
         if backend.token_to_id(token["content"]) != id_:
             raise UserError(f"The tokenizer files in {folder} disagree on the id of {token['content']!r}.")
+    special = settings.get("additional_special_tokens") or settings.get("extra_special_tokens") or []
+    registered = {token.content for token in backend.get_added_tokens_decoder().values()}
+    spellings = map(_spelling, special.values() if isinstance(special, dict) else special)
+    backend.add_special_tokens([token for token in spellings if token not in registered])
     return Tokenizer(backend, tokenizer.roles)
+
+
+def _with_template(tokenizer: Tokenizer) -> Tokenizer:
+    """A home-trained tokenizer.json often leaves the control tokens to the class that `transformers` wraps it in."""
+    if tokenizer.backend.encode("").ids == [tokenizer.cls_id, tokenizer.sep_id]:
+        return tokenizer
+    console.say(
+        f"The tokenizer does not put {tokenizer.roles.cls} and {tokenizer.roles.sep} round a text. Adding that."
+    )
+    return tokenizer.with_separators(2) if tokenizer.roles == ROBERTA_ROLES else tokenizer.for_segments(2)
+
+
+def _spelling(token: str | Mapping[str, Any]) -> str:
+    return token if isinstance(token, str) else token["content"]
 
 
 def _roles(vocabulary: Mapping[str, int], settings: Mapping[str, Any], folder: Path) -> Roles:
     usual = max((BERT_ROLES, ROBERTA_ROLES, ALBERT_ROLES), key=lambda roles: sum(t in vocabulary for t in roles))
     stated = (settings.get(f"{role}_token") or token for role, token in usual._asdict().items())
-    roles = Roles(*(token["content"] if isinstance(token, dict) else token for token in stated))
+    roles = Roles(*map(_spelling, stated))
     if missing := [f"{role} ({token})" for role, token in roles._asdict().items() if token not in vocabulary]:
         raise UserError(
             f"The tokenizer in {folder} lacks these control tokens: {', '.join(missing)}. "
@@ -111,6 +132,8 @@ def _roles(vocabulary: Mapping[str, int], settings: Mapping[str, Any], folder: P
 
 
 def _normalizer_options(settings: Mapping[str, Any]) -> dict[str, Any]:
+    if "do_lower_case" in settings:
+        settings = {"strip_accents": None, **settings}  # unless stated, accents go with the capitals
     return {option: settings[key] for key, option in _BERT_NORMALIZER_KEYS.items() if key in settings}
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -13,8 +13,12 @@ from jaxbert.hub.architectures import ARCHITECTURES
 from jaxbert.hub.release import PARTS, Release
 
 
-def write_release(release: Release, folder: Path) -> str:
-    """Returns the name of the `transformers` class that holds every tensor written."""
+class Written(NamedTuple):
+    class_name: str  # in `transformers`
+    release: Release  # in the form that was written
+
+
+def write_release(release: Release, folder: Path) -> Written:
     architecture = ARCHITECTURES[release.network.architecture]
     table = architecture.table(release.task)
     homeless = [part for part in release.params if not table.has(part)]
@@ -30,13 +34,17 @@ def write_release(release: Release, folder: Path) -> str:
     tensors = table.to_tensors(release.params)
     if (head := _head(release)) == "Model":
         tensors = {name.removeprefix(f"{architecture.prefix}."): tensor for name, tensor in tensors.items()}
+    if "pooler" in params and head in ("ForMaskedLM", "ForTokenClassification", "ForQuestionAnswering"):
+        console.say(
+            "The pooler is kept for fine-tuning, though `transformers` will note that this class does not use it."
+        )
     contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     # Not save_file, whose file only its owner could read.
     (folder / "model.safetensors").write_bytes(safetensors.numpy.save(contiguous, {"format": "pt"}))
     class_name = architecture.class_name + head
     write_json(folder / "config.json", _common_config(release, class_name) | architecture.write_config(release))
     _write_tokenizer(release, folder)
-    return class_name
+    return Written(class_name, release)
 
 
 def _head(release: Release) -> str:
@@ -57,7 +65,7 @@ def _common_config(release: Release, class_name: str) -> dict[str, Any]:
         "pad_token_id": tokenizer.pad_id,
         "bos_token_id": tokenizer.cls_id,
         "eos_token_id": tokenizer.sep_id,
-        "trained_length": release.trained_length,
+        "jaxbert_trained_length": release.trained_length,
     }
     if task:
         config["id2label"] = dict(enumerate(task.labels))

@@ -25,7 +25,7 @@ class Outputs(NamedTuple):
 
 
 def probes(release: Release) -> list[Probe]:
-    """Case, accents, Chinese, a mask, a pair, every added word, and a row that fills the position table."""
+    """Case, accents, Chinese, a mask, a pair, added words, and a row that fills the position table."""
     tokenizer = release.tokenizer
     added = [token.content for token in tokenizer.backend.get_added_tokens_decoder().values() if not token.special]
     return [
@@ -51,7 +51,7 @@ def run_probes(release: Release) -> Outputs:
     )
     segments *= network.num_segments > 1
 
-    def forward(params: Params) -> dict[str, jax.Array]:
+    def forward(params: Params, ids: jax.Array, is_real: jax.Array, segments: jax.Array) -> dict[str, jax.Array]:
         hidden = apply(network.encoder(speed), params["encoder"], ids, is_real, segments)
         values = {"hidden states": hidden * is_real[..., None]}
         if "mlm_head" in params:
@@ -63,11 +63,23 @@ def run_probes(release: Release) -> Outputs:
             values["pair logits"] = apply(network.classifier(2, speed), params["pair_head"], pooled)
         return values
 
-    return Outputs(ids, segments, is_real, jax.device_get(jax.jit(forward)(release.params)))
+    # A row at a time, since attention over a long position table takes much memory.
+    compiled = jax.jit(forward)
+    rows = [
+        compiled(release.params, *(array[None] for array in row)) for row in zip(ids, is_real, segments, strict=True)
+    ]
+    return Outputs(ids, segments, is_real, jax.tree.map(lambda *parts: np.concatenate(parts), *rows))
 
 
-def check_reloaded(folder: Path, expected: Outputs) -> float:
+def check_reloaded(folder: Path, written: Release, expected: Outputs) -> float:
+    """Every tensor, setting and label must come back, and then the outputs of the model as it was."""
     reloaded, _ = read_release(folder, "The export")
+    ours, theirs = (dict(jax.tree.leaves_with_path(release.params)) for release in (written, reloaded))
+    if ours.keys() != theirs.keys() or not all(np.array_equal(ours[path], theirs[path]) for path in ours):
+        raise _failure("reloaded, its tensors differ")
+    settings = (release.network.continued().model_dump(exclude={"initializer"}) for release in (written, reloaded))
+    if next(settings) != next(settings) or written.task != reloaded.task:
+        raise _failure("reloaded, its settings differ")
     return compare(expected, run_probes(reloaded), "reloaded")
 
 

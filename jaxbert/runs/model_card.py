@@ -42,7 +42,7 @@ def _training(run: RunFolder, step: int) -> list[str]:
     manifest, config = run.manifest(), run.config()
     lines = {line["split"]: line for line in read_metrics(run.path) if line["step"] == step}
     data = manifest["data"]
-    start = f"Continued from {_name(manifest['init']['name'])}" if manifest["init"] else "Pretrained from nothing"
+    start = _continued_from(manifest["init"]) if manifest["init"] else "Pretrained from nothing"
     seen = f", which saw {lines['train']['tokens']:,} tokens" if "train" in lines else ""
     scores = [
         f"| `{name}` | {value:.4f} |" for name, value in lines.get("heldout", {}).items() if isinstance(value, float)
@@ -60,6 +60,11 @@ def _training(run: RunFolder, step: int) -> list[str]:
         "## Recipe",
         f"```yaml\n{recipe}```",
     ]
+
+
+def _continued_from(init: dict[str, Any]) -> str:
+    version = "".join(f"{key} {init[key]}; " for key in ("step", "revision") if init[key])
+    return f"Continued from {_name(init['name'])} ({version}its licence applies)"
 
 
 def _name(name: str) -> str:

@@ -15,6 +15,7 @@ from jaxbert.models import NETWORKS
 from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.names import Checkpoint, locate
 from jaxbert.settings import choose_class
+from jaxbert.text.new_words import added_words
 from jaxbert.training.checkpoints import Checkpoints
 from jaxbert.training.train_config import TrainConfig
 
@@ -24,12 +25,18 @@ class Weights(Release):
     name: str
     run: RunFolder | None = None
     step: int | None = None
+    revision: str | None = None  # the commit of a hub model
 
     def warn_of_untrained_positions(self, length: int) -> None:
         if length > self.trained_length:
             console.warn(f"Rows have {length} tokens, and {self.name} was trained on at most {self.trained_length}.")
 
     def require_tokenizer_of(self, store: Store) -> None:
+        if words := added_words(self.tokenizer, store.tokenizer):
+            raise UserError(
+                f"{store.path} has {len(words):,} added words that {self.name} lacks, and losses over two vocabularies "
+                "cannot be compared. See step 0 of `pretrain --init`, or prepare the text without --add-words."
+            )
         if not self.tokenizer.gives_same_ids(store.tokenizer):
             raise UserError(
                 f"{store.path} was prepared with another tokenizer than that of {self.name}, so their ids mean "
@@ -46,7 +53,9 @@ def open_weights(model: PathLike) -> Weights:
     assert isinstance(folder, Path)
     release, report = read_release(folder, str(model))
     console.say(report)
-    return Weights(**vars(release), name=str(model))
+    return Weights(
+        **vars(release), name=str(model), revision=folder.name if folder.parent.name == "snapshots" else None
+    )
 
 
 def _from_run(name: str, checkpoint: Checkpoint) -> Weights:

@@ -1,9 +1,10 @@
 """Domain words added to a vocabulary, each as one token, with every old id left as it was."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tokenizers import AddedToken
+import tokenizers
+from tokenizers import AddedToken, decoders
 
 from jaxbert import console
 from jaxbert.errors import UserError
@@ -40,8 +41,22 @@ def with_words(tokenizer: Tokenizer, words: Sequence[str]) -> Tokenizer:
         token = AddedToken(word, single_word=not HAN.search(word), lstrip=True, normalized=True)
         new.setdefault(normalize(word), token)
     backend.add_tokens(list(new.values()))
+    _restore_spaces_in_decoding(backend, new)
     console.say(f"Added {len(new):,} of {len(words):,} words to the vocabulary, which had the others.")
     return Tokenizer(backend, tokenizer.roles)
+
+
+def _restore_spaces_in_decoding(backend: tokenizers.Tokenizer, words: Iterable[str]) -> None:
+    """An added word swallows the space before it, which BPE and unigram would then leave out when decoding."""
+    if isinstance(backend.model, tokenizers.models.WordPiece) or not (backend.decoder and backend.pre_tokenizer):
+        return
+    steps: list[decoders.Decoder] = []
+    for word in words:
+        if not HAN.match(word):
+            as_pieces = "".join(piece for piece, _ in backend.pre_tokenizer.pre_tokenize_str(f" {word}"))
+            exactly = "".join(f"\\x{{{ord(character):x}}}" for character in word)
+            steps.append(decoders.Replace(tokenizers.Regex(f"\\A{exactly}\\z"), as_pieces))
+    backend.decoder = decoders.Sequence([*steps, backend.decoder])
 
 
 def added_words(base: Tokenizer, extended: Tokenizer) -> dict[int, list[int]] | None:

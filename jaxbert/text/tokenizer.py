@@ -111,8 +111,10 @@ class Tokenizer:
             return self._with_pair_template([sep, "$B:1", f"{sep}:1"])
         if not any(self.backend.encode("a", "b").type_ids):
             return self
-        separators = self.backend.num_special_tokens_to_add(is_pair=True) - 2
-        return self._with_pair_template([*[sep] * separators, "$B", sep])
+        return self.with_separators(self.backend.num_special_tokens_to_add(is_pair=True) - 2)
+
+    def with_separators(self, between_texts: int) -> Self:
+        return self._with_pair_template([*[self.roles.sep] * between_texts, "$B", self.roles.sep])
 
     def with_template_of(self, other: "Tokenizer") -> Self:
         return self.from_description(

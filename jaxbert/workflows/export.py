@@ -1,5 +1,6 @@
 """`jaxbert export`: a Hugging Face folder, kept only if it passes its own check."""
 
+import dataclasses
 import importlib.util
 import tempfile
 from pathlib import Path
@@ -11,10 +12,11 @@ from jaxbert.folders import PathLike, is_vacant, local_path, write_whole
 from jaxbert.hub.writing import write_release
 from jaxbert.runs.export_check import check_reloaded, run_probes
 from jaxbert.runs.model_card import model_card, untrained_positions
-from jaxbert.runs.weights import open_weights
+from jaxbert.runs.weights import Weights, open_weights
+from jaxbert.workflows.config_files import Overrides, read_overrides
 
 
-def export(model: PathLike, out: PathLike, *, verify: bool = False) -> dict[str, Any]:
+def export(model: PathLike, out: PathLike, overrides: Overrides = (), *, verify: bool = False) -> dict[str, Any]:
     """Writes `model` to the new folder `out`, reloads it, and compares token ids and outputs.
 
     With `verify` it compares through PyTorch too. Returns the class and the largest differences.
@@ -24,27 +26,37 @@ def export(model: PathLike, out: PathLike, *, verify: bool = False) -> dict[str,
         raise UserError(f"{folder} is not empty, and nothing is overwritten. Choose another --out.")
     if verify and not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         raise UserError("--verify needs PyTorch: pip install torch transformers. Or leave it out: JAX still checks.")
-    weights = open_weights(model)
+    weights = _with_dropout(open_weights(model), overrides)
     expected = run_probes(weights)
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=folder if folder.exists() else folder.parent) as name:
         draft = Path(name)
-        class_name = write_release(weights, draft)
-        write_whole(draft / "README.md", model_card(weights, class_name))
-        result = {
-            "class": class_name,
-            "reloaded_difference": check_reloaded(draft, expected),
-            "pytorch_difference": None,
-        }
+        written = write_release(weights, draft)
+        write_whole(draft / "README.md", model_card(weights, written.class_name))
+        reloaded, in_pytorch = check_reloaded(draft, written.release, expected), None
         if verify:
             from jaxbert.runs.pytorch_check import check_in_pytorch
 
-            result["pytorch_difference"] = check_in_pytorch(draft, class_name, weights, expected)
+            in_pytorch = check_in_pytorch(draft, written, expected)
         folder.mkdir(exist_ok=True)
         # Nothing loads without config.json, so it goes last.
         for file in sorted(draft.iterdir(), key=lambda file: file.name == "config.json"):
             file.rename(folder / file.name)
     if note := untrained_positions(weights):
         console.warn(note)
-    return {"out": str(folder), **result}
+    return {
+        "out": str(folder),
+        "class": written.class_name,
+        "reloaded_difference": reloaded,
+        "pytorch_difference": in_pytorch,
+    }
+
+
+def _with_dropout(weights: Weights, overrides: Overrides) -> Weights:
+    """The one thing that may change: what those who fine-tune the export will get."""
+    changes = read_overrides(overrides)
+    model = changes.pop("model", {})
+    if changes or not all(key.endswith("dropout") for key in model):
+        raise UserError("export takes only the overrides model.dropout and model.attention_dropout.")
+    return dataclasses.replace(weights, network=weights.network.parse("model", weights.network.model_dump() | model))

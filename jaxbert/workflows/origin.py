@@ -24,29 +24,35 @@ _LEAST_GAIN = 0.1  # nats under the baseline, which any head that uses context m
 
 @dataclass(frozen=True)
 class Origin:
-    name: str
-    fingerprint: str
-    trained_length: int
-    network: dict[str, Any]
+    record: dict[str, Any]  # as run.json has it
     weights: Weights | None = None
+
+    @property
+    def name(self) -> str:
+        return self.record["name"]
 
     @classmethod
     def of(cls, model: PathLike, run: RunFolder, store: Store) -> Self:
         """A run that resumes needs only its own record, so the model may since have moved or changed."""
         record = run.manifest().get("init") if run.exists() and run.has_checkpoint() else None
         if record and record["name"] == str(model):
-            return cls(**record)
+            console.say(f"{model} is not read again: {run.path} has checkpoints that began from it.")
+            return cls(record)
         weights = open_weights(model)
         if added_words(weights.tokenizer, store.tokenizer) is None:
             weights.require_tokenizer_of(store)
         digest = hashlib.sha256()
         for leaf in jax.tree.leaves(weights.params):
             digest.update(np.ascontiguousarray(leaf).data)
-        network = weights.network.continued().model_dump(mode="json")
-        return cls(str(model), digest.hexdigest()[:32], weights.trained_length, network, weights)
-
-    def record(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "weights"}
+        record = {
+            "name": str(model),
+            "step": weights.step,
+            "revision": weights.revision,
+            "fingerprint": digest.hexdigest()[:32],
+            "trained_length": weights.trained_length,
+            "network": weights.network.continued().model_dump(mode="json"),
+        }
+        return cls(record, weights)
 
     def starting_params(self, network: NetworkConfig, tokenizer: Tokenizer, parts: Collection[str]) -> Params:
         """Those of the objective's `parts` that the model has, grown to fit."""

@@ -33,7 +33,7 @@ def check_folder(run: RunFolder, settings: RunConfig, store: Store, origin: Orig
             f"{run.path} was trained on other data ({manifest['data']['path']}) than {store.path}. {_REMEDY}"
         )
     began = manifest["init"] or {}
-    if began.get("fingerprint") != (origin.fingerprint if origin else None):
+    if began.get("fingerprint") != (origin.record["fingerprint"] if origin else None):
         start = f"with --init {began['name']}" if began else "without --init"
         raise UserError(f"{run.path} began {start}, and this command would begin with other weights. {_REMEDY}")
     changes = settings.changes_from(RunConfig.parse(run.config()))

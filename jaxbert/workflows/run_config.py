@@ -75,7 +75,8 @@ def check_rows_fit(network: NetworkConfig, rows: RowsConfig, seq_len: int) -> No
     if (segments := rows.build(seq_len).num_segments) > max(1, network.num_segments):
         raise UserError(
             f"rows.layout={rows.layout} has {segments} segments, and model.num_segments={network.num_segments}. "
-            f"Set model.num_segments={segments}, or choose another layout."
+            f"Use objective.name=masked_lm rows.layout=full_sentences or, in a new network, "
+            f"model.num_segments={segments}."
         )
 
 

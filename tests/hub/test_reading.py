@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import jax
@@ -81,7 +82,8 @@ def test_it_says_what_was_loaded_and_what_was_left(release, capsys):
     edit_tensors(release, renamed(lambda name: name.replace("cls.predictions.bias", "adapter.bias")))
     with pytest.raises(UserError, match="no masked-LM head"):
         jaxbert.fill_mask(release, "[MASK]")
-    loaded, unused = capsys.readouterr().err.split("Left unused")
+    warning, loaded, unused = re.split("Loaded|Left unused", capsys.readouterr().err)
+    assert "lacks cls.predictions.bias" in warning
     assert "encoder, pooler, sentence-pair head" in loaded and "masked-LM" not in loaded
     assert "adapter.bias" in unused and "cls.predictions.transform.dense.weight" in unused
 
@@ -102,6 +104,8 @@ def test_a_sentence_transformers_folder(store, tmp_path, subfolder, capsys):
     [
         ({"model_type": "gpt2"}, "architecture, gpt2, is not supported"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type=relative_key is not supported"),
+        ({"tie_word_embeddings": False}, "untied"),
+        ({"architectures": 5}, "not in the usual form"),
         ({"is_decoder": True}, "is_decoder"),
         ({"hidden_act": "silu"}, "silu is not supported"),
         ({"auto_map": {"AutoModel": "modeling.Mine"}}, "its own code, which is never run"),
@@ -148,6 +152,21 @@ def test_a_bare_vocab_txt(tmp_path, extra, settings, tokens):
     (tmp_path / "vocab.txt").write_bytes(("\ufeff" + "\r\n".join(entries) + "\r\n").encode())
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
     assert open_tokenizer(tmp_path).backend.encode("Cafés 苹果").ids == [2, *map(entries.index, tokens), 3]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("wordpiece", {"tokenizer_class": "BertTokenizer", "do_lower_case": True, "extra_special_tokens": ["[E1]"]}),
+        ("bpe", {"tokenizer_class": "RobertaTokenizer", "add_prefix_space": True}),
+    ],
+)
+def test_a_home_trained_tokenizer_json_is_completed_as_transformers_completes_it(stores, tmp_path, kind, settings):
+    description = stores[kind].tokenizer.description() | {"post_processor": None}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(description))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(TEXT, "The [E1] cat")["input_ids"]
+    assert open_tokenizer(tmp_path).backend.encode(TEXT, "The [E1] cat").ids == expected
 
 
 def test_added_tokens_and_a_bare_bpe_vocabulary(stores, tmp_path):

@@ -54,6 +54,9 @@ def test_each_added_word_is_one_token_and_other_words_split_as_before(stores, ki
     for text, id_ in zip([" cataract", "龘", " river bank"], new, strict=True):
         assert extended.backend.encode(f"The cat buys{text}").ids == [*plain, id_, base.sep_id]
         assert extended.for_corpus().encode(f"The cat buys{text}").ids[-2] == id_
+    text = "The cataract! A naïveté and the river bank."
+    accented = with_words(extended, ["naïveté"]).backend
+    assert base.size + 3 in accented.encode(text).ids and accented.decode(accented.encode(text).ids) == text
     unrelated = "The cataracts, a riverbank and the river."
     assert extended.backend.encode(unrelated).ids == base.backend.encode(unrelated).ids
     assert added_words(extended, base) is None

@@ -107,7 +107,7 @@ def test_case_and_accents_survive_export(bert_run, tmp_path, kind, lowercase, st
 def test_import_then_export_changes_no_tensor_or_label(stores, tmp_path, class_name):
     labels = {"id2label": {id_: f"Kind {id_}" for id_ in range(11)}} if "Classification" in class_name else {}
     original = save_release(tmp_path / "in", class_name, stores["bpe"].tokenizer, **labels)
-    assert writing.write_release(open_weights(tmp_path / "in"), tmp_path) == class_name
+    assert writing.write_release(open_weights(tmp_path / "in"), tmp_path).class_name == class_name
     np.testing.assert_equal(tensors_in(tmp_path), tensors_in(tmp_path / "in"))
     exported, loading = type(original).from_pretrained(tmp_path, output_loading_info=True)
     assert not any(loading.values()) and exported.config.id2label == original.config.id2label
@@ -129,10 +129,23 @@ def test_an_export_that_computes_something_else_is_not_kept(lively, tmp_path, mo
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
+def test_an_export_that_loses_a_task_head_is_not_kept(store, tmp_path, monkeypatch):
+    save_release(tmp_path / "in", "BertForSequenceClassification", store.tokenizer)
+    save = writing.safetensors.numpy.save
+    monkeypatch.setattr(
+        writing.safetensors.numpy,
+        "save",
+        lambda tensors, *rest: save(tensors | {"classifier.bias": np.zeros(2, np.float32)}, *rest),
+    )
+    with pytest.raises(UserError, match="its tensors differ"):
+        jaxbert.export(tmp_path / "in", tmp_path / "out")
+
+
 def test_verify_catches_a_mistake_that_import_and_export_share(lively, tmp_path, monkeypatch):
     layer = "bert.encoder.layer.{}.attention.self"
     monkeypatch.setitem(bert.Bert.names, "encoder/layers/query", f"{layer}.key")
     monkeypatch.setitem(bert.Bert.names, "encoder/layers/key", f"{layer}.query")
-    jaxbert.export(lively, tmp_path / "unverified")
+    jaxbert.export(lively, tmp_path / "unverified", ["model.dropout=0.25"])
+    assert transformers.AutoConfig.from_pretrained(tmp_path / "unverified").hidden_dropout_prob == 0.25
     with pytest.raises(UserError, match=r"in PyTorch, its .* differ"):
         jaxbert.export(lively, tmp_path / "out", verify=True)
