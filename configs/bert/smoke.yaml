@@ -7,7 +7,7 @@ model:
   mlp_size: 256
   neighbour_init: true
 train:
-  steps: 60
+  steps: 40
   batch_size: 16
   seq_len: 128
   short_fraction: 0

@@ -173,5 +173,6 @@ class Encoder(nn.Module):
             length=config.num_layers,
             unroll=config.num_layers if self.speed.unrolls and not self.is_initializing() else 1,
             metadata_params={nn.PARTITION_NAME: "layers"},
+            check_constancy_invariants=False,  # no variable is broadcast, and the check traces the block twice
         )
         return layers(config, self.speed, name="layers")(x, examples)[0]
