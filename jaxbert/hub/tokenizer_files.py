@@ -1,6 +1,6 @@
 """The tokenizer in a Hugging Face folder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +53,7 @@ def _from_tokenizer_json(folder: Path, settings: Mapping[str, Any]) -> Tokenizer
     if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel) and settings.get("add_prefix_space") is not None:
         backend.pre_tokenizer.add_prefix_space = settings["add_prefix_space"]
     roles = _roles(backend.get_vocab(), settings, folder)
-    registered = {token.content for token in backend.get_added_tokens_decoder().values()}
-    backend.add_special_tokens([token for token in roles if token not in registered])
+    _register_special(backend, roles)
     return Tokenizer(backend, roles)
 
 
@@ -99,10 +98,14 @@ def _with_added_tokens(tokenizer: Tokenizer, folder: Path, settings: Mapping[str
         if backend.token_to_id(token["content"]) != id_:
             raise UserError(f"The tokenizer files in {folder} disagree on the id of {token['content']!r}.")
     special = settings.get("additional_special_tokens") or settings.get("extra_special_tokens") or []
-    registered = {token.content for token in backend.get_added_tokens_decoder().values()}
-    spellings = map(_spelling, special.values() if isinstance(special, dict) else special)
-    backend.add_special_tokens([token for token in spellings if token not in registered])
+    _register_special(backend, map(_spelling, special.values() if isinstance(special, dict) else special))
     return Tokenizer(backend, tokenizer.roles)
+
+
+def _register_special(backend: tokenizers.Tokenizer, tokens: Iterable[str]) -> None:
+    """Leaves alone those that are registered, whose flags would be reset."""
+    registered = {token.content for token in backend.get_added_tokens_decoder().values()}
+    backend.add_special_tokens([token for token in tokens if token not in registered])
 
 
 def _with_template(tokenizer: Tokenizer) -> Tokenizer:

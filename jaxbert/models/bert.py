@@ -1,6 +1,6 @@
 """The BERT encoder."""
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -13,7 +13,17 @@ from jaxbert.models import neighbour_init
 from jaxbert.models.attention import attend
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.heads import Classifier, MaskedLMHead, Pooler
-from jaxbert.models.layers import ACTIVATIONS, INITIALIZERS, Axes, dense, layer_norm, look_up, shard_rows
+from jaxbert.models.layers import (
+    ACTIVATIONS,
+    INITIALIZERS,
+    ActivationName,
+    Axes,
+    InitializerName,
+    dense,
+    layer_norm,
+    look_up,
+    shard_rows,
+)
 from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
 from jaxbert.settings import ShareBelowOne
 
@@ -30,11 +40,11 @@ class BertConfig(NetworkConfig):
     mlp_size: PositiveInt = 3072
     max_positions: PositiveInt = 512
     num_segments: NonNegativeInt = 2
-    activation: Literal["gelu", "gelu_tanh", "relu"] = "gelu_tanh"
+    activation: ActivationName = "gelu_tanh"
     norm_epsilon: PositiveFloat = 1e-12
     dropout: ShareBelowOne = 0.1
     attention_dropout: ShareBelowOne = 0.1
-    initializer: Literal["normal", "truncated_normal"] = "truncated_normal"
+    initializer: InitializerName = "truncated_normal"
     neighbour_init: bool = False
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from jaxbert.models.bert import BertConfig, Ids
 from jaxbert.models.heads import MaskedLMHead
-from jaxbert.models.layers import INITIALIZERS
+from jaxbert.models.layers import INITIALIZERS, ActivationName, InitializerName
 from jaxbert.models.network import SpeedConfig
 
 
@@ -16,9 +16,9 @@ class RobertaConfig(BertConfig):
     architecture: str = "roberta"
     vocab_size: PositiveInt = 50_265
     num_segments: NonNegativeInt = 0
-    activation: Literal["gelu", "gelu_tanh", "relu"] = "gelu"
+    activation: ActivationName = "gelu"
     norm_epsilon: PositiveFloat = 1e-5
-    initializer: Literal["normal", "truncated_normal"] = "normal"
+    initializer: InitializerName = "normal"
     position_offset: PositiveInt = 2  # the padding id + 1 in released models
 
     @property
@@ -43,8 +43,8 @@ class XlmRobertaConfig(RobertaConfig):
 class DistilBertConfig(BertConfig):
     architecture: str = "distilbert"
     num_layers: PositiveInt = 6
-    activation: Literal["gelu", "gelu_tanh", "relu"] = "gelu"
-    initializer: Literal["normal", "truncated_normal"] = "normal"
+    activation: ActivationName = "gelu"
+    initializer: InitializerName = "normal"
     # `transformers` has no setting for these two.
     num_segments: Literal[0] = 0
     norm_epsilon: float = Field(1e-12, ge=1e-12, le=1e-12)

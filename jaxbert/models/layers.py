@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -12,6 +13,9 @@ from jaxbert.models.network import SpeedConfig
 
 Axes = tuple[str | None, ...]
 Initializer = jax.nn.initializers.Initializer
+
+ActivationName = Literal["gelu", "gelu_tanh", "relu"]
+InitializerName = Literal["normal", "truncated_normal"]
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),

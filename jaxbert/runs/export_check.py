@@ -27,7 +27,7 @@ class Outputs(NamedTuple):
 def probes(release: Release) -> list[Probe]:
     """Case, accents, Chinese, a mask, a pair, added words, and a row that fills the position table."""
     tokenizer = release.tokenizer
-    added = [token.content for token in tokenizer.backend.get_added_tokens_decoder().values() if not token.special]
+    added = [token.content for token in tokenizer.added_tokens()]
     return [
         (f"Café ÄPFEL {tokenizer.roles.mask} 苹果, it's Ｎo.  1!",),
         ("A first text.", "第二段 and the second."),
@@ -77,8 +77,8 @@ def check_reloaded(folder: Path, written: Release, expected: Outputs) -> float:
     ours, theirs = (dict(jax.tree.leaves_with_path(release.params)) for release in (written, reloaded))
     if ours.keys() != theirs.keys() or not all(np.array_equal(ours[path], theirs[path]) for path in ours):
         raise _failure("reloaded, its tensors differ")
-    settings = (release.network.continued().model_dump(exclude={"initializer"}) for release in (written, reloaded))
-    if next(settings) != next(settings) or written.task != reloaded.task:
+    meant, found = (release.network.continued().model_dump(exclude={"initializer"}) for release in (written, reloaded))
+    if meant != found or written.task != reloaded.task:
         raise _failure("reloaded, its settings differ")
     return compare(expected, run_probes(reloaded), "reloaded")
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxbert.models.network import NetworkConfig, Params
+from jaxbert.training.mesh import map_boxes
 
 
 def grown(params: Params, old: NetworkConfig, new: NetworkConfig, words: Mapping[int, Sequence[int]]) -> Params:
@@ -25,5 +26,4 @@ def grown(params: Params, old: NetworkConfig, new: NetworkConfig, words: Mapping
         return array
 
     boxes = jax.eval_shape(new.init_parts, jax.random.key(0))
-    wanted = {part: boxes[part] for part in params}
-    return jax.tree.map(grow, wanted, params, is_leaf=lambda node: isinstance(node, nn.Partitioned))
+    return map_boxes(grow, {part: boxes[part] for part in params}, params)

@@ -32,16 +32,17 @@ class Weights(Release):
             console.warn(f"Rows have {length} tokens, and {self.name} was trained on at most {self.trained_length}.")
 
     def require_tokenizer_of(self, store: Store) -> None:
+        if self.tokenizer.gives_same_ids(store.tokenizer):
+            return
         if words := added_words(self.tokenizer, store.tokenizer):
             raise UserError(
                 f"{store.path} has {len(words):,} added words that {self.name} lacks, and losses over two vocabularies "
                 "cannot be compared. See step 0 of `pretrain --init`, or prepare the text without --add-words."
             )
-        if not self.tokenizer.gives_same_ids(store.tokenizer):
-            raise UserError(
-                f"{store.path} was prepared with another tokenizer than that of {self.name}, so their ids mean "
-                f"different things. Prepare the text again with --tokenizer {self.name}."
-            )
+        raise UserError(
+            f"{store.path} was prepared with another tokenizer than that of {self.name}, so their ids mean "
+            f"different things. Prepare the text again with --tokenizer {self.name}."
+        )
 
 
 def open_weights(model: PathLike) -> Weights:

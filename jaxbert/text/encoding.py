@@ -79,9 +79,8 @@ class Encoder:
             self._tokens = np.concatenate([self._tokens, tokens.view(self._tokens.dtype)])
         firsts = self._bounds[numbers]
         counts = self._bounds[numbers + 1] - firsts
-        return self._tokens.take(np.repeat(firsts - _starts(counts), counts) + np.arange(counts.sum())).view(
-            _TOKEN
-        ), counts
+        places = np.repeat(firsts - _starts(counts), counts) + np.arange(counts.sum())
+        return self._tokens.take(places).view(_TOKEN), counts
 
     def _forget(self) -> None:
         # A chunk not seen before takes the next number.

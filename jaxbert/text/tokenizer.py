@@ -77,6 +77,10 @@ class Tokenizer:
         special = {id_ for id_, token in self.backend.get_added_tokens_decoder().items() if token.special}
         return tuple(sorted(special | {self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id}))
 
+    def added_tokens(self) -> list[tokenizers.AddedToken]:
+        """Words that are matched whole, ahead of the vocabulary. Control tokens are not among them."""
+        return [token for token in self.backend.get_added_tokens_decoder().values() if not token.special]
+
     def for_corpus(self) -> tokenizers.Tokenizer:
         """A backend for which text that spells a control token is only text."""
         description = self.description()
@@ -93,8 +97,7 @@ class Tokenizer:
 
     def splits_at_spaces(self) -> bool:
         """Whether a text's ids are those of its parts, when it is cut before each single space."""
-        added = [token for token in self.backend.get_added_tokens_decoder().values() if not token.special]
-        if any(token.rstrip or (" " in token.content and token.content.strip()) for token in added):
+        if any(token.rstrip or (" " in token.content and token.content.strip()) for token in self.added_tokens()):
             return False
         splitter = self.backend.pre_tokenizer
         if splitter is None or len(splitter.pre_tokenize_str("a b c")) != 3:
@@ -147,5 +150,5 @@ class Tokenizer:
     def _behaviour(self) -> tuple[Any, ...]:
         merges = self.description()["model"].get("merges")
         probe = self.backend.encode(_PROBE, add_special_tokens=False).ids
-        added = {token.content for token in self.backend.get_added_tokens_decoder().values() if not token.special}
+        added = {token.content for token in self.added_tokens()}
         return self.backend.get_vocab(), added, merges, probe, self.roles

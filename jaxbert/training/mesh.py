@@ -94,5 +94,5 @@ class Mesh:
         return jax.tree.map(put, build(places[is_local]))
 
 
-def map_boxes(function: Callable[[nn.Partitioned], Any], boxed_params: Any) -> Any:
-    return jax.tree.map(function, boxed_params, is_leaf=lambda node: isinstance(node, nn.Partitioned))
+def map_boxes(function: Callable[..., Any], boxed_params: Any, *trees: Any) -> Any:
+    return jax.tree.map(function, boxed_params, *trees, is_leaf=lambda node: isinstance(node, nn.Partitioned))

@@ -60,10 +60,10 @@ class Origin:
         old, params = self.weights.network, self.weights.params
         words = added_words(self.weights.tokenizer, tokenizer) or {}
         new = [PARTS.get(part, part) for part in parts if part not in params]
-        new += [f"{len(words):,} words"] * bool(words)
-        new += [f"positions {old.max_positions + 1} to {network.max_positions}"] * (
-            network.max_positions > old.max_positions
-        )
+        if words:
+            new.append(f"{len(words):,} words")
+        if network.max_positions > old.max_positions:
+            new.append(f"positions {old.max_positions + 1} to {network.max_positions}")
         lists = {
             f"Taken from {self.name}": [name for part, name in PARTS.items() if part in params and part in parts],
             "Newly initialised": new,
