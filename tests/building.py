@@ -9,12 +9,12 @@ import numpy as np
 from jaxbert.training.mesh import Mesh
 from jaxbert.training.step import TrainStep
 from jaxbert.workflows.pretraining import assemble, config_for
-from tests.tiny import TINY
+from tests.tiny import tiny
 
 
 class Built:
     def __init__(self, store, recipe, overrides=None):
-        self.config = config_for(store, recipe, TINY | (overrides or {}))
+        self.config = config_for(store, recipe, tiny(recipe) | (overrides or {}))
         parts = assemble(self.config, store)
         self.feed, self.objective = parts.feed, parts.objective
 
@@ -27,7 +27,7 @@ class Built:
 
     def placed_rows(self, step=0):
         train = self.config.train
-        return self.step.mesh.put_rows(functools.partial(self.feed.batch, step), train.batch_size, train.accumulation)
+        return self.step.mesh.put_rows(functools.partial(self.feed.batch, step), train.batch_size)
 
     def random_params(self, scale=0.3):
         """Far from their starting values, so that no bias, scale or non-linearity is idle."""

@@ -10,13 +10,19 @@ import transformers
 from jaxbert.models.network import SpeedConfig, apply
 
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
-DISTILBERT_SHAPE = {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 48}
+POSITIONS = {"max_position_embeddings": 64}
+SHAPES = {
+    "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 48} | POSITIONS,
+    "albert": SHAPE | POSITIONS | {"embedding_size": 16},
+    "electra": SHAPE | POSITIONS | {"embedding_size": 24},
+    "xlnet": {"d_model": 32, "n_layer": 2, "n_head": 2, "d_inner": 48},
+}
 
 
 def save_release(folder, class_name, tokenizer, shard_size="1GB", **options):
     model_class = getattr(transformers, class_name)
-    shape = DISTILBERT_SHAPE if class_name.startswith("Distil") else SHAPE
-    sizes = {"vocab_size": tokenizer.size, "max_position_embeddings": 64, "pad_token_id": tokenizer.pad_id}
+    shape = SHAPES.get(model_class.config_class.model_type, SHAPE | POSITIONS)
+    sizes = {"vocab_size": tokenizer.size, "pad_token_id": tokenizer.pad_id}
     model = model_class(model_class.config_class(**sizes | shape | options)).eval()
     torch.manual_seed(0)
     for name, parameter in model.named_parameters():

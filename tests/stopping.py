@@ -1,11 +1,14 @@
+import contextlib
+
 import pytest
 
 import jaxbert
 from jaxbert.training.loop import Loop
 
 
-def pretrain_until(monkeypatch, step, *arguments, **options):
-    """Stops as a crash would, just after logging `step`."""
+@contextlib.contextmanager
+def stopping_after(step):
+    """Stops the run inside as a crash would, just after it logs `step`."""
     log = Loop._log
 
     def log_then_stop(self, window, done):
@@ -13,6 +16,11 @@ def pretrain_until(monkeypatch, step, *arguments, **options):
         if done == step:
             raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Loop, "_log", log_then_stop)
+        yield
+
+
+def pretrain_until(step, *arguments, **options):
+    with stopping_after(step):
         jaxbert.pretrain(*arguments, **options)

@@ -22,5 +22,6 @@ def test_the_example_objective_trains(store, tmp_path, monkeypatch):
 
 
 def test_the_config_page_lists_every_key():
-    keys = {f"{section}.{key}" for section, values in jaxbert.configs("roberta/base").items() for key in values}
+    recipes = map(jaxbert.configs, jaxbert.configs())
+    keys = {f"{section}.{key}" for recipe in recipes for section, values in recipe.items() for key in values}
     assert set(re.findall(r"^\| `(\w+\.\w+)`", (DOCS / "config.md").read_text("utf-8"), re.MULTILINE)) == keys

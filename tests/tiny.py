@@ -11,7 +11,15 @@ TINY = {
     "evaluation.rows": 16,
     "mesh.data": 1,
 }
+CUBE = {"mesh.data": 2, "mesh.fsdp": 2, "mesh.tensor": 2}
 NO_DROPOUT = {"model.dropout": 0, "model.attention_dropout": 0}
+
+
+def tiny(recipe):
+    """XLNet has a memory, here longer than a row's first half, in place of a position table."""
+    if not recipe.startswith("xlnet"):
+        return TINY
+    return {key: value for key, value in TINY.items() if key != "model.max_positions"} | {"model.memory_length": 32}
 
 
 def as_arguments(overrides):

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 _console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-_SEGMENT_STYLES = ("", "cyan")
+_SEGMENT_STYLES = ("", "cyan", "magenta")
 
 
 def fields(values: dict[str, Any]) -> None:
@@ -47,6 +47,7 @@ def rows(inspected: list[list[dict[str, Any]]]) -> None:
     for row_number, examples in enumerate(inspected, 1):
         for number, example in enumerate(examples, 1):
             label = "" if example["pair_label"] is None else f", pair label {example['pair_label']}"
+            label += ", reversed" if example.get("reversed") else ""
             _console.print(
                 f"\nrow {row_number}, example {number}: {len(example['tokens'])} tokens{label}", style="bold"
             )
@@ -57,8 +58,9 @@ def _token(token: dict[str, Any]) -> Text:
     text = Text(" " if token["starts_word"] else "·")
     if token["target"] is None:
         return text.append(_printable(token["token"]), _SEGMENT_STYLES[token["segment"]])
-    style = "green" if token["token"] == token["target"] else "yellow"
-    return text.append(_printable(f"⟦{token['token']}→{token['target']}⟧"), style)
+    seen = f"#{token['order']}" if "order" in token else token["token"]
+    style = "green" if seen == token["target"] else "yellow"
+    return text.append(_printable(f"⟦{seen}→{token['target']}⟧"), style)
 
 
 def _candidates(candidates: list[dict[str, Any]]) -> str:

@@ -13,6 +13,7 @@ class MaskingConfig(Settings):
     mode: Literal["static", "dynamic"] = "dynamic"
     copies: PositiveInt = 10
     unit: Literal["token", "word"] = "token"
+    max_span: PositiveInt = 1  # units in a row, with n as likely as 1/n
     rate: float = Field(0.15, gt=0, le=1)
     mask_share: Share = 0.8
     random_share: Share = 0.1

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt
 
 from jaxbert.data.masking import MaskingConfig
 from jaxbert.data.rows import Batch
 from jaxbert.text.tokenizer import Tokenizer
 
-_WORD_ROUNDS = 4
+_ROUNDS = 4
+_MASK_DRAWS = 0
 
 
 class Masked(NamedTuple):
@@ -32,24 +33,63 @@ def mask(batch: Batch, config: MaskingConfig, tokenizer: Tokenizer) -> Masked:
     return jax.vmap(lambda row: _mask_row(row, config, tokenizer))(batch)
 
 
+def token_bits(row: Batch, purpose: int, words: int) -> UInt[Array, "length words"]:
+    """Random words for each token of one row, from its example's key, its position there and the `purpose`."""
+
+    def draw(key: Array, position: Array) -> Array:
+        return jax.random.bits(jax.random.fold_in(key, position + (purpose << 24)), (words,))
+
+    keys = jax.random.wrap_key_data(row.example_keys[_example_of(row)], impl="threefry2x32")
+    return jax.vmap(draw)(keys, row.positions)
+
+
+def is_ordinary(ids: Array, tokenizer: Tokenizer) -> Array:
+    return (ids[..., None] != np.array(tokenizer.control_ids)).all(-1)
+
+
+def span_lengths(bits: Array, longest: int) -> Array:
+    """From 1 to `longest`, with n as likely as 1/n."""
+    odds = np.cumsum(1 / np.arange(1, longest + 1))
+    return 1 + (unit_interval(bits)[:, None] >= odds[:-1] / odds[-1]).sum(-1)
+
+
+def _example_of(row: Batch) -> Array:
+    return jnp.maximum(row.example_numbers.astype(jnp.int32) - 1, 0)
+
+
+def _span_starts(row: Batch, starts: Array, lengths: Array) -> Array:
+    """Divides each example's units into spans, of which the nth takes the length drawn at position n."""
+    first = row.example_starts[_example_of(row)]
+
+    def sum_before(values: Array) -> Array:
+        sums = jnp.cumsum(values) - values
+        return sums - sums[first]
+
+    # Unit n of an example is noted at the example's position n.
+    cells, size = first + sum_before(lengths), len(starts)
+    is_own = (row.example_numbers > 0) & (row.example_numbers[jnp.minimum(cells, size - 1)] == row.example_numbers)
+    begins_span = jnp.zeros(size, bool).at[jnp.where(is_own, cells, size)].set(True, mode="drop")
+    return begins_span[first + sum_before(starts.astype(jnp.int32))]
+
+
 def _mask_row(row: Batch, config: MaskingConfig, tokenizer: Tokenizer) -> Masked:
     length, examples = len(row.input_ids), len(row.example_keys)
-    example = jnp.maximum(row.example_numbers.astype(jnp.int32) - 1, 0)
-    keys = jax.random.wrap_key_data(row.example_keys[example], impl="threefry2x32")
-    draw = jax.vmap(lambda key, position: jax.random.bits(jax.random.fold_in(key, position), (4,)))
-    priority, rounding, action, replacement = draw(keys, row.positions).T
+    example = _example_of(row)
+    priority, rounding, action, replacement, span = token_bits(row, _MASK_DRAWS, 5).T
 
-    eligible = (row.input_ids[:, None] != np.array(tokenizer.control_ids)).all(-1)
+    eligible = is_ordinary(row.input_ids, tokenizer)
     # Rounding up or down at random keeps the rate exact on short examples too.
     wanted = config.rate * jax.ops.segment_sum(eligible.astype(jnp.int32), example, examples)
-    quotas = jnp.maximum((wanted + _unit_interval(rounding[row.example_starts])).astype(jnp.int32), 1)
-    if config.unit == "word":
-        unit = jax.lax.cummax(jnp.where(row.word_starts, jnp.arange(length), 0))
-        chosen = _choose(eligible, unit, example, priority, quotas, _WORD_ROUNDS)
-    else:
-        chosen = _choose(eligible, jnp.arange(length), example, priority, quotas, rounds=1)
+    quotas = jnp.maximum((wanted + unit_interval(rounding[row.example_starts])).astype(jnp.int32), 1)
+    starts = row.word_starts if config.unit == "word" else jnp.ones(length, bool)
+    if config.max_span > 1:
+        # No span runs across a control token.
+        starts &= _span_starts(row, starts, span_lengths(span, config.max_span)) | ~eligible | ~jnp.roll(eligible, 1)
+    unit = jax.lax.cummax(jnp.where(starts, jnp.arange(length), 0))
+    is_single = config.unit == "token" and config.max_span == 1
+    chosen = _choose(eligible, unit, example, priority, quotas, 1 if is_single else _ROUNDS)
 
-    action = _unit_interval(action)
+    action = unit_interval(action)
     replaced = jnp.select(
         [action < config.mask_share, action < config.mask_share + config.random_share],
         [tokenizer.mask_id, _ordinary_ids(replacement, tokenizer)],
@@ -89,5 +129,5 @@ def _ordinary_ids(bits: Array, tokenizer: Tokenizer) -> Array:
     return rank + (rank[:, None] >= control - np.arange(len(control))).sum(-1)
 
 
-def _unit_interval(bits: Array) -> Float[Array, "..."]:
+def unit_interval(bits: Array) -> Float[Array, "..."]:
     return (bits >> 12).astype(jnp.float32) / 2**20

@@ -31,6 +31,20 @@ class Batch(NamedTuple):
     example_keys: Any  # two more words: threefry key data that follows from (seed, example, copy)
 
 
+def empty_batch(rows: int, seq_len: int, most_per_row: int, tokenizer: Tokenizer) -> Batch:
+    tokens, examples = (rows, seq_len), (rows, most_per_row)
+    return Batch(
+        input_ids=np.full(tokens, tokenizer.pad_id, np.int32),
+        segment_ids=np.zeros(tokens, np.int8),
+        example_numbers=np.zeros(tokens, np.int16),
+        positions=np.zeros(tokens, np.int32),
+        word_starts=np.ones(tokens, bool),
+        example_starts=np.zeros(examples, np.int32),
+        pair_labels=np.full(examples, UNLABELLED, np.int32),
+        example_keys=np.zeros((*examples, 2), np.uint32),
+    )
+
+
 class Rows:
     def __init__(
         self, shards: Sequence[Shard], tokenizer: Tokenizer, config: RowsConfig, seq_len: int, seed: int
@@ -67,17 +81,7 @@ class Rows:
 
     def build(self, rows: np.ndarray, copies: np.ndarray) -> Batch:
         """The given copy of each row. NO_ROW gives a row of padding."""
-        tokens, examples = (len(rows), self.seq_len), (len(rows), self._most_per_row)
-        batch = Batch(
-            input_ids=np.full(tokens, self._tokenizer.pad_id, np.int32),
-            segment_ids=np.zeros(tokens, np.int8),
-            example_numbers=np.zeros(tokens, np.int16),
-            positions=np.zeros(tokens, np.int32),
-            word_starts=np.ones(tokens, bool),
-            example_starts=np.zeros(examples, np.int32),
-            pair_labels=np.full(examples, UNLABELLED, np.int32),
-            example_keys=np.zeros((*examples, 2), np.uint32),
-        )
+        batch = empty_batch(len(rows), self.seq_len, self._most_per_row, self._tokenizer)
         shards = np.searchsorted(self._first_rows, rows, side="right") - 1
         for shard in np.unique(shards[rows != NO_ROW]):
             places = np.flatnonzero(shards == shard)

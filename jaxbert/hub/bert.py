@@ -6,34 +6,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxbert.errors import UserError
 from jaxbert.hub import bert_names
-from jaxbert.hub.architecture import Architecture
+from jaxbert.hub.architecture import TOKEN_TASKS, Architecture
 from jaxbert.hub.release import Release
-
-_ACTIVATIONS_OUT = {"gelu": "gelu", "gelu_tanh": "gelu_new", "relu": "relu"}
-_ACTIVATIONS_IN = {theirs: ours for ours, theirs in _ACTIVATIONS_OUT.items()} | {
-    "gelu_python": "gelu",
-    "gelu_fast": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-}
-_ONLY_VALUE = {"position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False}
-_TOKEN_TASKS = {
-    "TokenClassification": {"task_head/out": "classifier"},
-    "QuestionAnswering": {"task_head/out": "qa_outputs"},
-}
 
 
 class Bert(Architecture):
     class_name = "Bert"
     prefix = "bert"
     names = bert_names.BERT
-    task_names = _TOKEN_TASKS | {"SequenceClassification": {"task_head/out": "classifier"}}
+    task_names = TOKEN_TASKS | {"SequenceClassification": {"task_head/out": "classifier"}}
     tied = {
         "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
         "cls.predictions.decoder.bias": "cls.predictions.bias",
     }
-    # Our key, and theirs with the default that it has there.
     keys: ClassVar[Mapping[str, tuple[str, Any]]] = {
         "vocab_size": ("vocab_size", 30_522),
         "num_layers": ("num_hidden_layers", 12),
@@ -47,28 +33,17 @@ class Bert(Architecture):
         "dropout": ("hidden_dropout_prob", 0.1),
         "attention_dropout": ("attention_probs_dropout_prob", 0.1),
     }
-
-    def read_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        for key, value in _ONLY_VALUE.items():
-            if (config.get(key) or value) != value:
-                raise UserError(f"{key}={config[key]} is not supported, only {value}.")
-        values = {ours: config.get(theirs, default) for ours, (theirs, default) in self.keys.items()}
-        if values["activation"] not in _ACTIVATIONS_IN:
-            raise UserError(
-                f"The activation {values['activation']} is not supported, only {', '.join(_ACTIVATIONS_IN)}."
-            )
-        return values | {"activation": _ACTIVATIONS_IN[values["activation"]]}
-
-    def write_config(self, release: Release) -> dict[str, Any]:
-        values = release.network.model_dump()
-        values["activation"] = _ACTIVATIONS_OUT[values["activation"]]
-        return {theirs: values[ours] for ours, (theirs, _) in self.keys.items()}
+    only_values: ClassVar[Mapping[str, Any]] = {
+        "position_embedding_type": "absolute",
+        "is_decoder": False,
+        "add_cross_attention": False,
+    }
 
     def fit(self, release: Release) -> Release:
         """There is always a segment table there, so a network without one gets a row of zeros."""
         if release.network.num_segments:
             return release
-        zeros = np.zeros((1, release.network.hidden_size), np.float32)
+        zeros = np.zeros_like(release.params["encoder"]["embeddings"]["tokens"][:1])
         return _with_table(release, "segments", zeros, num_segments=1)
 
 
@@ -78,7 +53,7 @@ class Roberta(Bert):
     class_name = "Roberta"
     prefix = "roberta"
     names = bert_names.ROBERTA
-    task_names = _TOKEN_TASKS | {
+    task_names = TOKEN_TASKS | {
         "SequenceClassification": {"task_head/dense": "classifier.dense", "task_head/out": "classifier.out_proj"}
     }
     tied = {
@@ -91,12 +66,12 @@ class Roberta(Bert):
         return values | {"position_offset": offset, "max_positions": values["max_positions"] - offset}
 
     def write_config(self, release: Release) -> dict[str, Any]:
-        rows = release.network.max_positions + release.tokenizer.pad_id + 1
+        rows = release.network.longest_input + release.tokenizer.pad_id + 1
         return super().write_config(release) | {"max_position_embeddings": rows}
 
     def fit(self, release: Release) -> Release:
         offset, table = release.tokenizer.pad_id + 1, release.params["encoder"]["embeddings"]["positions"]
-        table = np.pad(table, [(offset, 0), (0, 0)])[-(offset + release.network.max_positions) :]
+        table = np.pad(table, [(offset, 0), (0, 0)])[-(offset + release.network.longest_input) :]
         return super().fit(_with_table(release, "positions", table, position_offset=offset))
 
 
@@ -108,7 +83,7 @@ class DistilBert(Bert):
     class_name = "DistilBert"
     prefix = "distilbert"
     names = bert_names.DISTILBERT
-    task_names = _TOKEN_TASKS | {
+    task_names = TOKEN_TASKS | {
         "SequenceClassification": {"task_head/dense": "pre_classifier", "task_head/out": "classifier"}
     }
     tied = {"vocab_projector.weight": "distilbert.embeddings.word_embeddings.weight"}

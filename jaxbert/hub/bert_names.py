@@ -1,13 +1,18 @@
 """What `transformers` calls the tensors of BERT and its relatives."""
 
 
-def _encoder(prefix: str) -> dict[str, str]:
-    layer = f"{prefix}.encoder.layer.{{}}"
+def embedding_names(prefix: str) -> dict[str, str]:
     return {
         "encoder/embeddings/tokens": f"{prefix}.embeddings.word_embeddings.weight",
         "encoder/embeddings/positions": f"{prefix}.embeddings.position_embeddings.weight",
         "encoder/embeddings/segments": f"{prefix}.embeddings.token_type_embeddings.weight",
         "encoder/embeddings/norm": f"{prefix}.embeddings.LayerNorm",
+    }
+
+
+def encoder_names(prefix: str) -> dict[str, str]:
+    layer = f"{prefix}.encoder.layer.{{}}"
+    return embedding_names(prefix) | {
         "encoder/layers/query": f"{layer}.attention.self.query",
         "encoder/layers/key": f"{layer}.attention.self.key",
         "encoder/layers/value": f"{layer}.attention.self.value",
@@ -16,18 +21,19 @@ def _encoder(prefix: str) -> dict[str, str]:
         "encoder/layers/mlp_in": f"{layer}.intermediate.dense",
         "encoder/layers/mlp_out": f"{layer}.output.dense",
         "encoder/layers/mlp_norm": f"{layer}.output.LayerNorm",
-        "pooler/dense": f"{prefix}.pooler.dense",
     }
 
 
-BERT = _encoder("bert") | {
+BERT = encoder_names("bert") | {
+    "pooler/dense": "bert.pooler.dense",
     "mlm_head/transform": "cls.predictions.transform.dense",
     "mlm_head/norm": "cls.predictions.transform.LayerNorm",
     "mlm_head/bias": "cls.predictions.bias",
     "pair_head/out": "cls.seq_relationship",
 }
 
-ROBERTA = _encoder("roberta") | {
+ROBERTA = encoder_names("roberta") | {
+    "pooler/dense": "roberta.pooler.dense",
     "mlm_head/transform": "lm_head.dense",
     "mlm_head/norm": "lm_head.layer_norm",
     "mlm_head/bias": "lm_head.bias",

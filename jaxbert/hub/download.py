@@ -17,6 +17,7 @@ TOKENIZER_FILES = [
     "merges.txt",
 ]
 WEIGHT_FILES = ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"]
+_SUBFOLDERS = ("", "0_*/", "generator/")
 
 
 def model_folder(folder: Path) -> Path:
@@ -33,7 +34,7 @@ def download(hub_id: str, files: list[str]) -> Path:
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **options | {"delay": 2})
 
-    patterns = [*files, *(f"0_*/{name}" for name in files)]
+    patterns = [folder + name for folder in _SUBFOLDERS for name in files]
     try:
         return Path(huggingface_hub.snapshot_download(hub_id, allow_patterns=patterns, tqdm_class=_OnlyWhenSlow))
     except Exception as error:  # the hub client and its HTTP library have no common base

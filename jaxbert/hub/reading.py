@@ -22,6 +22,7 @@ from jaxbert.hub.tokenizer_files import read_tokenizer
 from jaxbert.models import NETWORKS
 from jaxbert.models.network import NetworkConfig, Params
 
+_USUAL_LENGTH = 512
 _OLD_ENDINGS = {".gamma": ".weight", ".beta": ".bias"}
 _UNSUPPORTED = {
     "auto_map": "its own code, which is never run",
@@ -58,26 +59,33 @@ def read_release(root: Path, name: str) -> tuple[Release, str]:
                 f"Its tokenizer has {tokenizer.size:,} entries and its token table {network.vocab_size:,} rows, so "
                 "they do not belong together. Use the tokenizer that it was trained with."
             )
+        if tokenizer.summary_is_last != network.summary_is_last:
+            console.say(f"The tokenizer puts {tokenizer.roles.cls} at the wrong end for this network. Moving it.")
+            tokenizer = network.template(tokenizer)
         task = _task(architecture, config)
         tensors = _under_usual_names(read_tensors(folder), architecture)
         params = _take_parts(tensors, architecture, network, task)
-        if "mlm_head" in params and config.get("tie_word_embeddings") is False:
+        if params.keys() & {"mlm_head", "lm_head"} and config.get("tie_word_embeddings") is False:
             raise UserError("It has tie_word_embeddings=false, and untied output layers are not supported.")
     task = task if "task_head" in params else None
-    report = f"Loaded {name}: {', '.join(PARTS[part] for part in params)}"
+    length = config.get("jaxbert_trained_length") or network.max_positions or _USUAL_LENGTH
+    release = Release(network, params, tokenizer, length, task)
+    if architecture.companion and (folder / architecture.companion / "config.json").is_file():
+        companion, _ = read_release(folder / architecture.companion, f"{name}/{architecture.companion}")
+        with _naming(name):
+            release = architecture.join(release, companion)
+    report = f"Loaded {name}: {', '.join(PARTS[part] for part in release.params)}"
     report += f" for the labels {_some(task.labels)}." if task else "."
     if tensors:
         report += f" Left unused: {_some(list(tensors))}."
     if modules := _other_modules(root):
         report += f" Left unused: {_some(modules)}; `embed` takes the plain mean, and `export` omits them."
-    return Release(
-        network, params, tokenizer, config.get("jaxbert_trained_length") or network.max_positions, task
-    ), report
+    return release, report
 
 
 def _task(architecture: Architecture, config: Mapping[str, Any]) -> Task | None:
-    kind = (config.get("architectures") or [""])[0].rpartition("For")[2]
-    if kind not in architecture.task_names:
+    kinds = {architecture.task_class(kind).rpartition("For")[2]: kind for kind in architecture.task_names}
+    if not (kind := kinds.get((config.get("architectures") or [""])[0].rpartition("For")[2])):
         return None
     names = config.get("id2label") or {str(id_): f"LABEL_{id_}" for id_ in range(config.get("num_labels", 2))}
     return Task(kind, tuple(str(names[id_]) for id_ in sorted(names, key=int)), config.get("problem_type"))

@@ -8,6 +8,10 @@ from jaxbert.text.tokenizer import Tokenizer
 PARTS = {
     "encoder": "encoder",
     "mlm_head": "masked-LM head",
+    "lm_head": "language-model head",
+    "discriminator_head": "discriminator's head",
+    "generator": "generator",
+    "generator_head": "generator's head",
     "pooler": "pooler",
     "pair_head": "sentence-pair head",
     "task_head": "task head",

@@ -11,7 +11,7 @@ from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.folders import read_json
 from jaxbert.text.pipelines import bpe_tokenizer, wordpiece_tokenizer
-from jaxbert.text.tokenizer import ALBERT_ROLES, BERT_ROLES, ROBERTA_ROLES, Roles, Tokenizer
+from jaxbert.text.tokenizer import ALBERT_ROLES, BERT_ROLES, ROBERTA_ROLES, XLNET_ROLES, Roles, Tokenizer
 
 _BERT_NORMALIZER_KEYS = {
     "do_lower_case": "lowercase",
@@ -110,7 +110,7 @@ def _register_special(backend: tokenizers.Tokenizer, tokens: Iterable[str]) -> N
 
 def _with_template(tokenizer: Tokenizer) -> Tokenizer:
     """A home-trained tokenizer.json often leaves the control tokens to the class that `transformers` wraps it in."""
-    if tokenizer.backend.encode("").ids == [tokenizer.cls_id, tokenizer.sep_id]:
+    if tokenizer.summary_is_last or tokenizer.backend.encode("").ids == [tokenizer.cls_id, tokenizer.sep_id]:
         return tokenizer
     console.say(
         f"The tokenizer does not put {tokenizer.roles.cls} and {tokenizer.roles.sep} round a text. Adding that."
@@ -123,7 +123,8 @@ def _spelling(token: str | Mapping[str, Any]) -> str:
 
 
 def _roles(vocabulary: Mapping[str, int], settings: Mapping[str, Any], folder: Path) -> Roles:
-    usual = max((BERT_ROLES, ROBERTA_ROLES, ALBERT_ROLES), key=lambda roles: sum(t in vocabulary for t in roles))
+    families = (BERT_ROLES, XLNET_ROLES, ROBERTA_ROLES, ALBERT_ROLES)  # XLNet's vocabulary has RoBERTa's too
+    usual = max(families, key=lambda roles: sum(t in vocabulary for t in roles))
     stated = (settings.get(f"{role}_token") or token for role, token in usual._asdict().items())
     roles = Roles(*map(_spelling, stated))
     if missing := [f"{role} ({token})" for role, token in roles._asdict().items() if token not in vocabulary]:

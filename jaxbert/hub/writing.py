@@ -32,7 +32,8 @@ def write_release(release: Release, folder: Path) -> Written:
     release = architecture.fit(dataclasses.replace(release, params=params))
 
     tensors = table.to_tensors(release.params)
-    if (head := _head(release)) == "Model":
+    class_name = architecture.class_for(release)
+    if (head := class_name.removeprefix(architecture.class_name)) == "Model":
         tensors = {name.removeprefix(f"{architecture.prefix}."): tensor for name, tensor in tensors.items()}
     if "pooler" in params and head in ("ForMaskedLM", "ForTokenClassification", "ForQuestionAnswering"):
         console.say(
@@ -41,18 +42,9 @@ def write_release(release: Release, folder: Path) -> Written:
     contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     # Not save_file, whose file only its owner could read.
     (folder / "model.safetensors").write_bytes(safetensors.numpy.save(contiguous, {"format": "pt"}))
-    class_name = architecture.class_name + head
     write_json(folder / "config.json", _common_config(release, class_name) | architecture.write_config(release))
     _write_tokenizer(release, folder)
     return Written(class_name, release)
-
-
-def _head(release: Release) -> str:
-    if release.task:
-        return f"For{release.task.kind}"
-    if "mlm_head" in release.params:
-        return "ForPreTraining" if "pair_head" in release.params else "ForMaskedLM"
-    return "ForNextSentencePrediction" if "pair_head" in release.params else "Model"
 
 
 def _common_config(release: Release, class_name: str) -> dict[str, Any]:
@@ -82,6 +74,8 @@ def _write_tokenizer(release: Release, folder: Path) -> None:
         # Any other class would rebuild the tokenizer from its own defaults, or from the model's type.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": release.network.max_positions,
+        # A classifier there reads the last column, whatever it holds.
+        "padding_side": "left" if release.network.summary_is_last else "right",
         "model_input_names": ["input_ids", *segments, "attention_mask"],
         "clean_up_tokenization_spaces": False,
         **{f"{role}_token": token for role, token in tokenizer.roles._asdict().items()},

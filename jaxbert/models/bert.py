@@ -1,60 +1,29 @@
 """The BERT encoder."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveInt
 
 from jaxbert.errors import UserError
 from jaxbert.models import neighbour_init
 from jaxbert.models.attention import attend
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.heads import Classifier, MaskedLMHead, Pooler
-from jaxbert.models.layers import (
-    ACTIVATIONS,
-    INITIALIZERS,
-    ActivationName,
-    Axes,
-    InitializerName,
-    dense,
-    layer_norm,
-    look_up,
-    shard_rows,
-)
-from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
-from jaxbert.settings import ShareBelowOne
-
-Ids = Int[Array, "rows length"]
-Hidden = Float[Array, "rows length hidden"]
+from jaxbert.models.layers import ACTIVATIONS, INITIALIZERS, Axes, Initializer, dense, layer_norm, look_up, shard_rows
+from jaxbert.models.network import Hidden, Ids, NetworkConfig, Params, SpeedConfig, apply
+from jaxbert.models.stack import run_layers
 
 
 class BertConfig(NetworkConfig):
     architecture: str = "bert"
     vocab_size: PositiveInt = 30_522
-    num_layers: PositiveInt = 12
-    hidden_size: PositiveInt = 768
-    num_heads: PositiveInt = 12
-    mlp_size: PositiveInt = 3072
     max_positions: PositiveInt = 512
-    num_segments: NonNegativeInt = 2
-    activation: ActivationName = "gelu_tanh"
-    norm_epsilon: PositiveFloat = 1e-12
-    dropout: ShareBelowOne = 0.1
-    attention_dropout: ShareBelowOne = 0.1
-    initializer: InitializerName = "truncated_normal"
     neighbour_init: bool = False
 
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.hidden_size % self.num_heads:
-            raise UserError(
-                f"model.num_heads={self.num_heads} does not divide model.hidden_size={self.hidden_size}. "
-                "Change one of them; heads are usually 64 wide."
-            )
-        return self
+    parts: ClassVar[tuple[str, ...]] = ("encoder", "mlm_head", "pooler", "pair_head")
 
     @property
     def first_position(self) -> int:
@@ -64,6 +33,22 @@ class BertConfig(NetworkConfig):
     @property
     def attention_out_dropout(self) -> float:
         return self.dropout
+
+    @property
+    def embedding_width(self) -> int:
+        return self.hidden_size
+
+    @property
+    def projects_embeddings(self) -> bool:
+        return self.embedding_width != self.hidden_size
+
+    @property
+    def projection_initializer(self) -> Initializer:
+        return INITIALIZERS[self.initializer]
+
+    @property
+    def shared_sublayers(self) -> tuple[str, ...]:
+        return ()
 
     def default_positions(self, attention_mask: Ids) -> Ids:
         return jnp.broadcast_to(jnp.arange(attention_mask.shape[1]), attention_mask.shape)
@@ -78,17 +63,39 @@ class BertConfig(NetworkConfig):
         started = neighbour_init.start(nn.unbox(boxed), self.num_heads, self.first_position)
         return nn.meta.replace_boxed(boxed, started)
 
+    def init_parts(self, key: jax.Array) -> Params:
+        speed, hidden = SpeedConfig(), jnp.zeros((1, 1, self.hidden_size))
+        encoder_key, *keys = jax.random.split(key, 4)
+        encoder = self.init_encoder(encoder_key)
+        return {
+            "encoder": encoder,
+            "mlm_head": self.masked_lm_head(speed).init(keys[0], hidden, self.token_table(nn.unbox(encoder)))["params"],
+            "pooler": self.pooler(speed).init(keys[1], hidden)["params"],
+            "pair_head": self.pair_head(speed).init(keys[2], hidden)["params"],
+        }
+
     def masked_lm_head(self, speed: SpeedConfig) -> nn.Module:
         return MaskedLMHead(self.activation, self.norm_epsilon, INITIALIZERS[self.initializer], speed)
 
     def pooler(self, speed: SpeedConfig) -> nn.Module:
         return Pooler(INITIALIZERS[self.initializer], speed)
 
-    def classifier(self, classes: int, speed: SpeedConfig) -> nn.Module:
-        return Classifier(classes, INITIALIZERS[self.initializer], speed)
+    def pair_head(self, speed: SpeedConfig) -> nn.Module:
+        return Classifier(2, INITIALIZERS[self.initializer], speed)
 
     def token_table(self, encoder_params: Params) -> jax.Array:
         return encoder_params["embeddings"]["tokens"]
+
+    def token_logits(self, params: Params, hidden: jax.Array, speed: SpeedConfig) -> jax.Array | None:
+        if "mlm_head" not in params:
+            return None
+        return apply(self.masked_lm_head(speed), params["mlm_head"], hidden, self.token_table(params["encoder"]))
+
+    def guess(self, params: Params, ids: Ids, is_real: Ids, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
+        if "mlm_head" not in params:
+            return None
+        hidden = apply(self.encoder(speed), params["encoder"], ids, is_real)
+        return self.token_logits(params, jnp.take_along_axis(hidden, columns[..., None], axis=1), speed)
 
     def continued(self) -> Self:
         return self.model_copy(update={"neighbour_init": False})
@@ -97,9 +104,10 @@ class BertConfig(NetworkConfig):
         return ["embeddings/positions"] if self.neighbour_init else []
 
     def flops_per_token(self, seq_len: int, target_share: float) -> float:
-        hidden = self.hidden_size
+        hidden, width = self.hidden_size, self.embedding_width
         layer = 4 * hidden**2 + 2 * hidden * self.mlp_size + 2 * hidden * seq_len
-        return 6 * (self.num_layers * layer + target_share * hidden * (hidden + self.vocab_size))
+        projection = self.projects_embeddings * width * hidden
+        return 6 * (projection + self.num_layers * layer + target_share * width * (hidden + self.vocab_size))
 
 
 class Embeddings(nn.Module):
@@ -112,7 +120,7 @@ class Embeddings(nn.Module):
 
         def table(name: str, entries: int, axis: str) -> Any:
             init = nn.with_logical_partitioning(INITIALIZERS[config.initializer], (axis, "embed"))
-            return self.param(name, init, (entries, config.hidden_size))
+            return self.param(name, init, (entries, config.embedding_width))
 
         x = look_up(table("tokens", config.vocab_size, "vocab"), input_ids)
         position_table = table("positions", config.first_position + config.max_positions, "positions")
@@ -127,7 +135,7 @@ class Block(nn.Module):
     speed: SpeedConfig
 
     @nn.compact
-    def __call__(self, x: Hidden, example_numbers: Ids) -> tuple[Hidden, None]:
+    def __call__(self, x: Hidden, example_numbers: Ids, _: None) -> tuple[Hidden, None]:
         config = self.config
 
         def linear(name: str, features: int, axes: Axes) -> nn.Module:
@@ -174,15 +182,8 @@ class Encoder(nn.Module):
         segment_ids = jnp.zeros_like(input_ids) if token_type_ids is None else jnp.asarray(token_type_ids)
         positions = config.default_positions(examples) if positions is None else positions
         x = Embeddings(config, self.speed, name="embeddings")(input_ids, segment_ids, positions)
-
-        layers = nn.scan(
-            nn.remat(Block, prevent_cse=self.speed.unrolls) if self.speed.remat == "full" else Block,
-            variable_axes={"params": 0},
-            split_rngs={"params": True, "dropout": True},
-            in_axes=nn.broadcast,
-            length=config.num_layers,
-            unroll=config.num_layers if self.speed.unrolls and not self.is_initializing() else 1,
-            metadata_params={nn.PARTITION_NAME: "layers"},
-            check_constancy_invariants=False,  # no variable is broadcast, and the check traces the block twice
-        )
-        return layers(config, self.speed, name="layers")(x, examples)[0]
+        if config.projects_embeddings:
+            init = config.projection_initializer
+            x = shard_rows(dense(config.hidden_size, ("narrow", "embed"), init, self.speed, "projection")(x))
+        block = Block(config, self.speed, parent=None)
+        return run_layers(self, block, config.num_layers, self.speed, x, examples, shared=config.shared_sublayers)[0]

@@ -6,10 +6,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from jaxbert.models.bert import BertConfig, Ids
+from jaxbert.models.bert import BertConfig
 from jaxbert.models.heads import MaskedLMHead
-from jaxbert.models.layers import INITIALIZERS, ActivationName, InitializerName
-from jaxbert.models.network import SpeedConfig
+from jaxbert.models.layers import INITIALIZERS
+from jaxbert.models.network import ActivationName, Ids, InitializerName, SpeedConfig
 
 
 class RobertaConfig(BertConfig):

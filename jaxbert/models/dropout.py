@@ -27,8 +27,12 @@ class Dropout(nn.Module):
 def random_bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     """Each row gets two words from `key`, which are mixed with an element's index within the row."""
     offset, salt = jax.random.bits(key, (2, shape[0], *[1] * (len(shape) - 1)), jnp.uint32)
-    bits = offset
     for axis in range(1, len(shape)):
-        bits += jax.lax.broadcasted_iota(jnp.uint32, shape, axis) * jnp.uint32(math.prod(shape[axis + 1 :]))
-    bits = (bits ^ bits >> 16) * jnp.uint32(0x7FEB352D) ^ salt
+        offset += jax.lax.broadcasted_iota(jnp.uint32, shape, axis) * jnp.uint32(math.prod(shape[axis + 1 :]))
+    return scrambled(offset, salt)
+
+
+def scrambled(counter: jax.Array, salt: jax.Array) -> jax.Array:
+    """32 bits for each counter, of which the high ones are the best mixed."""
+    bits = (counter ^ counter >> 16) * jnp.uint32(0x7FEB352D) ^ salt
     return (bits ^ bits >> 15) * jnp.uint32(0x846CA68B)

@@ -10,6 +10,20 @@ from jaxbert.models.layers import ACTIVATIONS, Initializer, dense, layer_norm, s
 from jaxbert.models.network import SpeedConfig
 
 
+class TiedOutput(nn.Module):
+    speed: SpeedConfig
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "rows targets width"], token_table: Float[Array, "vocab width"]
+    ) -> Float[Array, "rows targets vocab"]:
+        zeros = nn.with_logical_partitioning(nn.initializers.zeros, ("vocab",))
+        bias: Any = self.param("bias", zeros, (len(token_table),))
+        table = nn.with_logical_constraint(token_table.astype(x.dtype), ("vocab", None))
+        logits = jnp.einsum("btw,vw->btv", x, table, precision=self.speed.precision, preferred_element_type=jnp.float32)
+        return shard_rows(logits + bias, "vocab")
+
+
 class MaskedLMHead(nn.Module):
     activation: str
     norm_epsilon: float
@@ -20,13 +34,11 @@ class MaskedLMHead(nn.Module):
     def __call__(
         self, hidden: Float[Array, "rows targets hidden"], token_table: Float[Array, "vocab width"]
     ) -> Float[Array, "rows targets vocab"]:
-        vocab_size, width = token_table.shape
-        x = dense(width, ("embed", "head"), self.init_weights, self.speed, "transform")(hidden)
+        x = dense(token_table.shape[1], ("embed", "head"), self.init_weights, self.speed, "transform")(hidden)
         x = layer_norm(self.norm_epsilon, self.speed, "norm")(ACTIVATIONS[self.activation](x))
-        bias: Any = self.param("bias", nn.with_logical_partitioning(nn.initializers.zeros, ("vocab",)), (vocab_size,))
-        table = nn.with_logical_constraint(token_table.astype(x.dtype), ("vocab", None))
-        logits = jnp.einsum("btw,vw->btv", x, table, precision=self.speed.precision, preferred_element_type=jnp.float32)
-        return shard_rows(logits + bias, "vocab")
+        output = TiedOutput(self.speed)
+        nn.share_scope(self, output)
+        return output(x, token_table)
 
 
 class Pooler(nn.Module):
@@ -39,10 +51,17 @@ class Pooler(nn.Module):
 
 
 class Classifier(nn.Module):
+    """A linear layer, after a hidden one if there is an `activation`."""
+
     classes: int
     init_weights: Initializer
     speed: SpeedConfig
+    activation: str | None = None
+    init_hidden: Initializer | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "*rows hidden"]) -> Float[Array, "*rows classes"]:
+        if self.activation:
+            layer = dense(x.shape[-1], ("embed", "head"), self.init_hidden or self.init_weights, self.speed, "dense")
+            x = ACTIVATIONS[self.activation](layer(x))
         return dense(self.classes, ("embed", "classes"), self.init_weights, self.speed, "out")(x).astype(jnp.float32)

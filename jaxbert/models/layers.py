@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -14,13 +13,11 @@ from jaxbert.models.network import SpeedConfig
 Axes = tuple[str | None, ...]
 Initializer = jax.nn.initializers.Initializer
 
-ActivationName = Literal["gelu", "gelu_tanh", "relu"]
-InitializerName = Literal["normal", "truncated_normal"]
-
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
 }
 INITIALIZERS: dict[str, Initializer] = {
     "normal": jax.nn.initializers.normal(0.02),

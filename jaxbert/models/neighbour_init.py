@@ -4,6 +4,7 @@ From random values a small encoder spends thousands of steps at the loss of word
 its heads discover what "next to" means. Only values change here, so the result is an ordinary BERT.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -16,27 +17,44 @@ _GAIN = 2.0
 
 def start(params: Params, num_heads: int, first_position: int) -> Params:
     """Gives the first dimensions over to sinusoids, and matches each query with a shifted key."""
-    embeddings, layers = dict(params["embeddings"]), dict(params["layers"])
-    rows, hidden = embeddings["positions"].shape
-    head_width = hidden // num_heads
-    pairs = min(_MOST_DIMENSIONS, head_width, hidden // 2) // 2
-    used = 2 * pairs
+    rows, width = params["embeddings"]["positions"].shape
+    hidden = params["layers"]["query"]["kernel"].shape[-1]
+    # They follow from the embeddings alone, which networks of two widths may share.
+    pairs = min(_MOST_DIMENSIONS, width // 2) // 2
     frequencies = np.pi / 2 * float(rows - first_position) ** -np.linspace(0, 1, pairs)
+    seen = frequencies[: min(hidden // num_heads, hidden // 2) // 2]
+    started = {
+        "embeddings": _embeddings(params["embeddings"], np.outer(np.arange(rows) - first_position, frequencies)),
+        "layers": _layers(params["layers"], num_heads, seen),
+    }
+    if "projection" in params:
+        kernel = _projection(params["projection"]["kernel"], 2 * pairs, 2 * len(seen))
+        started["projection"] = params["projection"] | {"kernel": kernel}
+    return started
 
-    angles = np.outer(np.arange(rows) - first_position, frequencies)
-    positions = np.zeros((rows, hidden), np.float32)
-    positions[:, :used] = _AMPLITUDE * np.hstack([np.sin(angles), np.cos(angles)])
-    embeddings["positions"] = jnp.asarray(positions)
-    for name in embeddings.keys() & {"tokens", "segments"}:
-        embeddings[name] = embeddings[name].at[:, :used].set(0)
 
-    query, key = np.zeros((2, hidden, hidden), np.float32)
-    for head in range(num_heads):
-        offset = (head // 2 + 1) * (1 if head % 2 else -1)  # -1, +1, -2, +2, ...
-        cos, sin = np.diag(np.cos(offset * frequencies)), np.diag(np.sin(offset * frequencies))
+def _embeddings(tables: Params, angles: np.ndarray) -> Params:
+    waves = _AMPLITUDE * np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(len(angles), -1)
+    used = waves.shape[1]
+    cleared = {name: tables[name].at[:, :used].set(0) for name in tables.keys() & {"tokens", "segments"}}
+    return tables | cleared | {"positions": jnp.zeros_like(tables["positions"]).at[:, :used].set(waves)}
+
+
+def _projection(kernel: jax.Array, used: int, seen: int) -> jax.Array:
+    """Passes the sinusoids through, and keeps the size of the rest."""
+    rest = kernel[used:, seen:] / jnp.linalg.norm(kernel[used:, seen:], axis=0)
+    return jnp.zeros_like(kernel).at[:seen, :seen].set(np.eye(seen)).at[used:, seen:].set(rest)
+
+
+def _layers(layers: Params, num_heads: int, frequencies: np.ndarray) -> Params:
+    query, key = np.zeros((2, *layers["query"]["kernel"].shape), np.float32)
+    used, head_width = 2 * len(frequencies), query.shape[-1] // num_heads
+    for layer, head in np.ndindex(len(query), num_heads):
+        # -1, +1, -2, +2, ..., mirrored in every other layer so that a lone head looks both ways.
+        angles = (head // 2 + 1) * (1 if (head + layer) % 2 else -1) * frequencies
         columns = slice(head * head_width, head * head_width + used)
-        query[:used, columns] = np.block([[cos, -sin], [sin, cos]])
-        key[:used, columns] = np.eye(used)
-    for name, added in {"query": query, "key": key}.items():
-        layers[name] = layers[name] | {"kernel": layers[name]["kernel"] + _GAIN * added}
-    return {"embeddings": embeddings, "layers": layers}
+        cos, sin = np.diag(np.cos(angles)), np.diag(np.sin(angles))
+        query[layer, :used, columns] = np.kron(cos, np.eye(2)) + np.kron(sin, np.array([[0, -1], [1, 0]]))
+        key[layer, :used, columns] = np.eye(used)
+    added = {"query": query, "key": key}
+    return layers | {name: layers[name] | {"kernel": layers[name]["kernel"] + _GAIN * added[name]} for name in added}

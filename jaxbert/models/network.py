@@ -1,20 +1,31 @@
 """What objectives ask of a network, and how one is run."""
 
 import abc
-from typing import Any, Literal, Self
+import sys
+from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from pydantic import NonNegativeInt, PositiveInt
+from jaxtyping import Array, Float, Int
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from jaxbert.settings import Settings
+from jaxbert.errors import UserError
+from jaxbert.settings import Settings, ShareBelowOne
+from jaxbert.text.tokenizer import Tokenizer
 
 Params = dict[str, Any]
+Ids = Int[Array, "rows length"]
+Hidden = Float[Array, "rows length hidden"]
+ActivationName = Literal["gelu", "gelu_tanh", "relu"]
+InitializerName = Literal["normal", "truncated_normal"]
 
 
-def apply(module: nn.Module, params: Params, *inputs: Any, dropout_key: jax.Array | None = None) -> Any:
-    return module.apply({"params": params}, *inputs, rngs={} if dropout_key is None else {"dropout": dropout_key})
+def apply(
+    module: nn.Module, params: Params, *inputs: Any, dropout_key: jax.Array | None = None, method: str = "__call__"
+) -> Any:
+    rngs = {} if dropout_key is None else {"dropout": dropout_key}
+    return module.apply({"params": params}, *inputs, rngs=rngs, method=method)
 
 
 class SpeedConfig(Settings):
@@ -41,55 +52,73 @@ class SpeedConfig(Settings):
 
 
 class NetworkConfig(Settings):
+    """An encoder and its heads. Their parameters are a dictionary of `parts`, of which a model may lack some."""
+
     architecture: str
     vocab_size: PositiveInt
-    hidden_size: PositiveInt
-    max_positions: PositiveInt
-    num_segments: NonNegativeInt
+    num_layers: PositiveInt = 12
+    hidden_size: PositiveInt = 768
+    num_heads: PositiveInt = 12
+    mlp_size: PositiveInt = 3072
+    max_positions: PositiveInt | None = None
+    num_segments: NonNegativeInt = 2
+    activation: ActivationName = "gelu_tanh"
+    norm_epsilon: PositiveFloat = 1e-12
+    dropout: ShareBelowOne = 0.1
+    attention_dropout: ShareBelowOne = 0.1
+    initializer: InitializerName = "truncated_normal"
+
+    parts: ClassVar[tuple[str, ...]]
+    summary_is_last: ClassVar[bool] = False  # whether the token that stands for a whole text ends it
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.hidden_size % self.num_heads:
+            raise UserError(
+                f"model.num_heads={self.num_heads} does not divide model.hidden_size={self.hidden_size}. "
+                "Change one of them; heads are usually 64 wide."
+            )
+        return self
+
+    @property
+    def longest_input(self) -> int:
+        return self.max_positions or sys.maxsize
 
     @abc.abstractmethod
     def encoder(self, speed: SpeedConfig) -> nn.Module:
-        """Maps (input_ids, attention_mask, token_type_ids, positions) to the last hidden states."""
+        """Maps (input_ids, attention_mask, token_type_ids) to the last hidden states."""
 
     @abc.abstractmethod
-    def init_encoder(self, key: jax.Array) -> Params:
-        """Starting parameters, boxed with their axis names."""
-
-    @abc.abstractmethod
-    def masked_lm_head(self, speed: SpeedConfig) -> nn.Module:
-        """Maps (hidden states, token table) to logits."""
-
-    @abc.abstractmethod
-    def pooler(self, speed: SpeedConfig) -> nn.Module:
-        """Maps an example's first hidden state to a summary of the example."""
-
-    @abc.abstractmethod
-    def classifier(self, classes: int, speed: SpeedConfig) -> nn.Module:
-        """Maps a vector to logits."""
-
-    def continued(self) -> Self:
-        """The network as a later run takes it over, without what served only its start."""
-        return self
-
     def init_parts(self, key: jax.Array) -> Params:
-        """The encoder and every pretraining head, boxed."""
-        speed, hidden = SpeedConfig(), jnp.zeros((1, 1, self.hidden_size))
-        encoder_key, *keys = jax.random.split(key, 4)
-        encoder = self.init_encoder(encoder_key)
-        return {
-            "encoder": encoder,
-            "mlm_head": self.masked_lm_head(speed).init(keys[0], hidden, self.token_table(nn.unbox(encoder)))["params"],
-            "pooler": self.pooler(speed).init(keys[1], hidden)["params"],
-            "pair_head": self.classifier(2, speed).init(keys[2], hidden)["params"],
-        }
+        """Starting parameters of the encoder and every pretraining head, boxed with their axis names."""
 
     @abc.abstractmethod
     def token_table(self, encoder_params: Params) -> jax.Array: ...
 
     @abc.abstractmethod
-    def fixed_parameters(self) -> list[str]:
-        """Paths in the encoder that pretraining must leave as they start."""
+    def token_logits(self, params: Params, hidden: jax.Array, speed: SpeedConfig) -> jax.Array | None:
+        """What the pretraining head makes of each hidden state, if `params` have one."""
+
+    @abc.abstractmethod
+    def guess(self, params: Params, ids: Ids, is_real: Ids, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
+        """Logits for the tokens hidden at `columns`, if `params` have a head that gives them."""
 
     @abc.abstractmethod
     def flops_per_token(self, seq_len: int, target_share: float) -> float:
-        """Of the matrix products in a forward and a backward pass, masked-LM head included."""
+        """Of the matrix products in a forward and a backward pass, with that share of the tokens predicted."""
+
+    def read_on(self, encoder: Params, ids: Ids, is_real: Ids, memory: Any, speed: SpeedConfig) -> tuple[Hidden, Any]:
+        """The last hidden states of one stretch of a text, and what to remember for the next."""
+        return apply(self.encoder(speed), encoder, ids, is_real), memory
+
+    def template(self, tokenizer: Tokenizer) -> Tokenizer:
+        """The tokenizer, with the control tokens where this network expects them."""
+        return tokenizer.for_segments(self.num_segments)
+
+    def continued(self) -> Self:
+        """The network as a later run takes it over, without what served only its start."""
+        return self
+
+    def fixed_parameters(self) -> list[str]:
+        """Paths in the encoder that pretraining must leave as they start."""
+        return []

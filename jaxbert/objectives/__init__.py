@@ -2,6 +2,14 @@
 
 from jaxbert.objectives.base import ObjectiveConfig
 from jaxbert.objectives.masked_lm import MaskedLMConfig
-from jaxbert.objectives.next_sentence import NextSentenceConfig
+from jaxbert.objectives.permutation import PermutationConfig
+from jaxbert.objectives.replaced_token import ReplacedTokenConfig
+from jaxbert.objectives.sentence_pairs import NextSentenceConfig, SentenceOrderConfig
 
-OBJECTIVES: dict[str, type[ObjectiveConfig]] = {"masked_lm": MaskedLMConfig, "next_sentence": NextSentenceConfig}
+OBJECTIVES: dict[str, type[ObjectiveConfig]] = {
+    "masked_lm": MaskedLMConfig,
+    "next_sentence": NextSentenceConfig,
+    "sentence_order": SentenceOrderConfig,
+    "replaced_token": ReplacedTokenConfig,
+    "permutation": PermutationConfig,
+}

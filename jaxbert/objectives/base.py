@@ -1,21 +1,33 @@
 """What a pretraining objective is built from."""
 
 import abc
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxbert.data.layouts import RowsConfig
 from jaxbert.data.masking import MaskingConfig
-from jaxbert.data.rows import Rows
-from jaxbert.models.network import NetworkConfig, SpeedConfig
+from jaxbert.data.masks import Masked
+from jaxbert.errors import UserError
+from jaxbert.models import NETWORKS
+from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
+from jaxbert.objectives.losses import cross_entropy
 from jaxbert.settings import Settings
 from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.training.objective import Objective
+from jaxbert.training.tally import Totals
+
+Yardstick = Mapping[str, Mapping[str, Any]]
+_Network = TypeVar("_Network", bound=NetworkConfig)
 
 
 @dataclass(frozen=True)
-class Setup:
-    network: NetworkConfig
+class Setup(Generic[_Network]):
+    network: _Network
     speed: SpeedConfig
     masking: MaskingConfig
     tokenizer: Tokenizer
@@ -24,9 +36,75 @@ class Setup:
 
 class ObjectiveConfig(Settings):
     name: str
+    frequency_bias: bool = False  # start the output bias at the tokens' log frequencies
+
+    parts: ClassVar[tuple[str, ...]]  # of the network, which it trains
+    layouts: ClassVar[tuple[str, ...]]  # that it can learn from
+    # If not None, `evaluate` scores a model that has these parts by this objective, with these settings.
+    yardstick: ClassVar[Yardstick | None] = None
 
     @abc.abstractmethod
-    def build(self, setup: Setup) -> Objective: ...
+    def build(self, setup: Setup[Any]) -> "TokenPrediction[Any]": ...
 
-    def check(self, rows: Rows) -> None:
-        """Raises a UserError if the objective cannot be learned from these rows."""
+    def check_settings(self, network: NetworkConfig, rows: RowsConfig, masking: MaskingConfig) -> None:
+        if not set(self.parts) <= set(network.parts):
+            able = [name for name, kind in NETWORKS.items() if set(self.parts) <= set(kind.parts)]
+            raise UserError(
+                f"objective.name={self.name} trains {', '.join(able)}, and the network is {network.architecture}. "
+                "Start from that network's own recipe: `jaxbert configs` lists them."
+            )
+        if rows.layout not in self.layouts:
+            raise UserError(
+                f"objective.name={self.name} needs rows.layout={' or '.join(self.layouts)}, not {rows.layout}. "
+                + self._without_it()
+            )
+
+    def check_rows(self, rows: Any) -> None:
+        """Raises a UserError if the objective cannot be learned from a phase's rows."""
+
+    def _without_it(self) -> str:
+        return "Change one of the two."
+
+
+class TokenPrediction(Objective, Generic[_Network]):
+    """What every pretraining objective does: predict some tokens, beside the word-frequency baseline."""
+
+    token_loss: ClassVar[str]  # the name of that term
+    token_head: ClassVar[str]  # the part that holds the output bias
+
+    def __init__(self, config: ObjectiveConfig, setup: Setup[_Network]) -> None:
+        self.config = config
+        self.setup = setup
+        self.weights = {self.token_loss: 1.0}
+        self.fixed_parameters = [f"encoder/{path}" for path in setup.network.fixed_parameters()]
+
+    def init(self, key: jax.Array) -> Params:
+        network, frequencies = self.setup.network, self.setup.log_frequencies
+        parts = network.init_parts(key)
+        if self.config.frequency_bias:
+            bias = np.pad(frequencies, (0, network.vocab_size - len(frequencies)), "minimum")
+            head = parts[self.token_head]
+            head["bias"] = head["bias"].replace_boxed(jnp.asarray(bias - bias.mean()))
+        return {name: parts[name] for name in self.config.parts}
+
+    def flops_per_token(self, seq_len: int) -> float:
+        return self.setup.network.flops_per_token(seq_len, self.setup.masking.rate)
+
+    def notes(self, inputs: Any) -> dict[str, jax.Array]:
+        """What `inspect` shows beside `inputs.rows` and `inputs.masked`: a value for each row or for each token."""
+        return {}
+
+    def _token_counts(self, masked: Masked, example_numbers: jax.Array) -> Totals:
+        targets, hidden = masked.is_target.sum(), masked.is_hidden.sum()
+        counts = {self.token_loss: targets, "accuracy": targets, "masked_loss": hidden, "unigram_loss": hidden}
+        return counts | {"tokens": jnp.count_nonzero(example_numbers)}
+
+    def _token_sums(self, logits: Any, masked: Masked) -> Totals:
+        losses = cross_entropy(logits, masked.targets)
+        return {
+            self.token_loss: losses.sum(where=masked.is_target),
+            "accuracy": jnp.sum(masked.is_target & (logits.argmax(-1) == masked.targets)),
+            # A target left visible can be copied, so the baseline is compared on the others.
+            "masked_loss": losses.sum(where=masked.is_hidden),
+            "unigram_loss": -jnp.asarray(self.setup.log_frequencies)[masked.targets].sum(where=masked.is_hidden),
+        }

@@ -9,6 +9,7 @@ import numpy as np
 from jaxbert.errors import UserError
 from jaxbert.hub.reading import read_release
 from jaxbert.hub.release import Release
+from jaxbert.models.bert import BertConfig
 from jaxbert.models.network import Params, SpeedConfig, apply
 
 Probe = tuple[str] | tuple[str, str]
@@ -24,6 +25,10 @@ class Outputs(NamedTuple):
     values: dict[str, np.ndarray]
 
 
+def probe_length(release: Release) -> int:
+    return release.network.max_positions or release.trained_length
+
+
 def probes(release: Release) -> list[Probe]:
     """Case, accents, Chinese, a mask, a pair, added words, and a row that fills the position table."""
     tokenizer = release.tokenizer
@@ -31,20 +36,21 @@ def probes(release: Release) -> list[Probe]:
     return [
         (f"Café ÄPFEL {tokenizer.roles.mask} 苹果, it's Ｎo.  1!",),
         ("A first text.", "第二段 and the second."),
-        (" ".join([*added, *["The quick brown fox jumps over 13 lazy dogs."] * release.network.max_positions]),),
+        (" ".join([*added, *["The quick brown fox jumps over 13 lazy dogs."] * probe_length(release)]),),
     ]
 
 
 def scored_columns(length: int) -> np.ndarray:
     """Logits at every position of a large vocabulary would take gigabytes."""
-    return np.unique([*range(min(length, 24)), length - 1])
+    return np.unique([*range(length)[:16], *range(length)[-16:]])
 
 
 def run_probes(release: Release) -> Outputs:
     network, speed = release.network, SpeedConfig(dtype="float32", layers="scan")
     backend = release.tokenizer.copy().backend
-    backend.enable_truncation(network.max_positions)
-    backend.enable_padding(length=network.max_positions, pad_id=release.tokenizer.pad_id)
+    backend.enable_truncation(probe_length(release))
+    side = "left" if network.summary_is_last else "right"
+    backend.enable_padding(direction=side, length=probe_length(release), pad_id=release.tokenizer.pad_id)
     encodings = [backend.encode(*probe) for probe in probes(release)]
     ids, segments, is_real = (
         np.array([getattr(e, field) for e in encodings]) for field in ("ids", "type_ids", "attention_mask")
@@ -54,13 +60,12 @@ def run_probes(release: Release) -> Outputs:
     def forward(params: Params, ids: jax.Array, is_real: jax.Array, segments: jax.Array) -> dict[str, jax.Array]:
         hidden = apply(network.encoder(speed), params["encoder"], ids, is_real, segments)
         values = {"hidden states": hidden * is_real[..., None]}
-        if "mlm_head" in params:
-            columns, table = scored_columns(ids.shape[1]), network.token_table(params["encoder"])
-            logits = apply(network.masked_lm_head(speed), params["mlm_head"], hidden[:, columns], table)
+        columns = scored_columns(ids.shape[1])
+        if (logits := network.token_logits(params, hidden[:, columns], speed)) is not None:
             values["logits"] = logits * is_real[:, columns, None]
-        if "pair_head" in params:
+        if "pair_head" in params and isinstance(network, BertConfig):
             pooled = apply(network.pooler(speed), params["pooler"], hidden[:, 0])
-            values["pair logits"] = apply(network.classifier(2, speed), params["pair_head"], pooled)
+            values["pair logits"] = apply(network.pair_head(speed), params["pair_head"], pooled)
         return values
 
     # A row at a time, since attention over a long position table takes much memory.
@@ -89,7 +94,7 @@ def compare(expected: Outputs, found: Outputs, where: str) -> float:
         if not np.array_equal(ours, theirs):
             raise _failure(f"{where}, it gives other {name}")
     if "logits" in expected.values and "logits" not in found.values:
-        raise _failure(f"{where}, it has no masked-LM head")
+        raise _failure(f"{where}, it has no pretraining head")
     differences = []
     for name in expected.values.keys() & found.values.keys():
         differences.append(float(np.abs(expected.values[name] - found.values[name]).max()))

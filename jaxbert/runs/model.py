@@ -1,5 +1,6 @@
 """What `jaxbert.load` returns."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from jaxbert.models.network import Params, SpeedConfig
 from jaxbert.runs.weights import Weights
 
 _BATCH_SIZE = 32
+_SHORTEST = 16
 
 
 class Model:
@@ -28,29 +30,33 @@ class Model:
         self._weights = weights
         self._speed = speed
         self.module: nn.Module = weights.network.encoder(speed)
-        self.params: Params = jax.device_put(weights.params["encoder"])
+        self._parts = jax.device_put(weights.params)
+        self.params: Params = self._parts["encoder"]
         # A copy, so that a caller who turns on padding or truncation changes nothing here.
         self.tokenizer: tokenizers.Tokenizer = weights.tokenizer.copy().backend
-        self._apply = jax.jit(self.module.apply)
+        self._guess = jax.jit(functools.partial(weights.network.guess, speed=speed))
+        self._read_on = jax.jit(functools.partial(weights.network.read_on, speed=speed))
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[list[dict[str, Any]]]:
         """For each [MASK] in `text`, its likeliest tokens as {token, id, score}."""
         weights, tokenizer = self._weights, self._weights.tokenizer
         if top_k < 1:
             raise UserError(f"--top-k must be 1 or more, not {top_k}.")
-        if "mlm_head" not in weights.params:
-            raise UserError(f"{weights.name} has no masked-LM head, so it cannot fill masks. Use a pretrained model.")
         if any("\ud800" <= character <= "\udfff" for character in text):
             raise UserError("The text is not valid UTF-8. Check the terminal's encoding.")
         ids = np.array(tokenizer.encode_query(text))
         if tokenizer.mask_id not in ids:
             raise UserError('The text has no [MASK] in it. Try: "The capital of France is [MASK]."')
-        if len(ids) > weights.network.max_positions:
+        if len(ids) > weights.network.longest_input:
             raise UserError(f"The text has {len(ids)} tokens, and the model takes {weights.network.max_positions}.")
         self._weights.warn_of_untrained_positions(len(ids))
-        hidden = self._hidden([ids.tolist()])[0][:, np.flatnonzero(ids == tokenizer.mask_id)]
-        head = weights.network.masked_lm_head(self._speed)
-        logits = head.apply({"params": weights.params["mlm_head"]}, hidden, weights.network.token_table(self.params))
+        columns = np.flatnonzero(ids == tokenizer.mask_id)[None]
+        logits = self._guess(self._parts, *self._padded([ids.tolist()], weights.network.longest_input), columns)
+        if logits is None:
+            raise UserError(
+                f"{weights.name} has no masked-LM head or generator, so it cannot fill masks. Use a pretrained model; "
+                "an ELECTRA needs its generator in the subfolder `generator`."
+            )
         return [
             [
                 {"token": tokenizer.spell(id_), "id": id_, "score": float(scores[id_])}
@@ -60,28 +66,38 @@ class Model:
         ]
 
     def embed(self, texts: str | Sequence[str]) -> np.ndarray:
-        """The mean of each text's last hidden states: [texts, hidden], or [hidden] for one string."""
+        """The mean of each text's last hidden states: [texts, hidden], or [hidden] for one string.
+
+        A network with a memory reads a long text a window at a time. Any other cuts it.
+        """
         if isinstance(texts, str):
             return self.embed([texts])[0]
-        limit = self._weights.network.max_positions
+        limit = self._weights.network.longest_input
         rows = [encoding.ids for encoding in self._weights.tokenizer.backend.encode_batch(list(texts))]
         if cut := sum(len(row) > limit for row in rows):
             console.warn(f"{cut} of {len(rows)} texts were cut to the model's {limit} tokens.")
             rows = [row if len(row) <= limit else row[: limit - 1] + row[-1:] for row in rows]
-        self._weights.warn_of_untrained_positions(max(map(len, rows), default=0))
+        window = self._weights.network.max_positions or self._weights.trained_length
+        self._weights.warn_of_untrained_positions(min(window, max(map(len, rows), default=0)))
         vectors = np.zeros((len(rows), self._weights.network.hidden_size), np.float32)
         by_length = np.argsort([len(row) for row in rows])
         for start in range(0, len(rows), _BATCH_SIZE):
             chosen = by_length[start : start + _BATCH_SIZE]
-            hidden, is_real = self._hidden([rows[index] for index in chosen])
-            vectors[chosen] = jnp.mean(hidden.astype(jnp.float32), axis=1, where=is_real[..., None])
+            vectors[chosen] = self._mean_states([rows[index] for index in chosen], window)
         return vectors
 
-    def _hidden(self, rows: list[list[int]]) -> tuple[jax.Array, np.ndarray]:
-        """Pads to a power of two, so that few shapes are compiled."""
+    def _mean_states(self, rows: list[list[int]], window: int) -> np.ndarray:
+        total, memory = np.zeros((len(rows), self._weights.network.hidden_size)), None
+        for start in range(0, max(map(len, rows)), window):
+            ids, is_real = self._padded([row[start : start + window] for row in rows], window)
+            hidden, memory = self._read_on(self.params, ids, is_real, memory)
+            total += np.asarray(jnp.sum(hidden, axis=1, dtype=jnp.float32, where=is_real[..., None]))
+        return total / np.array([[len(row)] for row in rows])
+
+    def _padded(self, rows: list[list[int]], longest: int) -> tuple[np.ndarray, np.ndarray]:
+        """To a power of two, so that few shapes are compiled."""
         lengths = np.array([len(row) for row in rows])
-        length = min(max(16, 2 ** int(lengths.max() - 1).bit_length()), self._weights.network.max_positions)
-        is_real = np.arange(length) < lengths[:, None]
+        is_real = np.arange(min(max(_SHORTEST, 2 ** int(lengths.max() - 1).bit_length()), longest)) < lengths[:, None]
         ids = np.full(is_real.shape, self._weights.tokenizer.pad_id, np.int32)
         ids[is_real] = np.concatenate(rows)
-        return self._apply({"params": self.params}, ids, is_real), is_real
+        return ids, is_real

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import yaml
 
+from jaxbert.hub.writing import Written
 from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.weights import Weights
 from jaxbert.training.metrics_log import read_metrics
@@ -14,28 +15,35 @@ from jaxbert.training.metrics_log import read_metrics
 _RECIPE_SECTIONS = ("model", "objective", "rows", "masking", "train", "optimizer")
 
 
-def model_card(weights: Weights, class_name: str) -> str:
+def model_card(weights: Weights, written: Written) -> str:
+    class_name, release = written
     header: dict[str, Any] = {"library_name": "transformers", "tags": ["jaxbert", weights.network.architecture]}
-    if "mlm_head" in weights.params:
+    if "mlm_head" in release.params:
         header |= {"pipeline_tag": "fill-mask", "mask_token": weights.tokenizer.roles.mask}
-    size = sum(leaf.size for leaf in jax.tree.leaves(weights.params))
+    size = sum(leaf.size for leaf in jax.tree.leaves(release.params))
     paragraphs = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {class_name}, {size:,} parameters",
         *(_training(weights.run, weights.step or 0) if weights.run else [f"Converted from {_name(weights.name)}."]),
         "## Limits",
-        untrained_positions(weights) or f"It takes up to {weights.network.max_positions} tokens.",
+        untrained_positions(weights) or _length(weights),
     ]
     return "\n\n".join(paragraphs) + "\n"
 
 
 def untrained_positions(weights: Weights) -> str | None:
-    if weights.trained_length >= weights.network.max_positions:
+    if weights.trained_length >= (weights.network.max_positions or 0):
         return None
     return (
         f"The model takes {weights.network.max_positions} tokens, but positions past the first "
         f"{weights.trained_length} were never trained."
     )
+
+
+def _length(weights: Weights) -> str:
+    if weights.network.max_positions:
+        return f"It takes up to {weights.network.max_positions} tokens."
+    return f"It takes any length, and was trained on rows of {weights.trained_length} tokens."
 
 
 def _training(run: RunFolder, step: int) -> list[str]:

@@ -8,13 +8,14 @@ import transformers
 
 from jaxbert.errors import UserError
 from jaxbert.hub.writing import Written
-from jaxbert.runs.export_check import Outputs, compare, probes, scored_columns
+from jaxbert.runs.export_check import Outputs, compare, probe_length, probes, scored_columns
 
 
 def check_in_pytorch(folder: Path, written: Written, expected: Outputs) -> float:
     class_name, release = written
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    rows = [tokenizer(*probe, truncation=True, padding="max_length") for probe in probes(release)]
+    limit = {} if release.network.max_positions else {"max_length": probe_length(release)}
+    rows = [tokenizer(*probe, truncation=True, padding="max_length", **limit) for probe in probes(release)]
     inputs = {name: torch.tensor([row[name] for row in rows]) for name in rows[0]}
 
     model, loading = getattr(transformers, class_name).from_pretrained(folder, output_loading_info=True)
@@ -33,10 +34,11 @@ def check_in_pytorch(folder: Path, written: Written, expected: Outputs) -> float
     def forward(row: int) -> dict[str, np.ndarray]:
         output = model(**{name: tensor[row, None] for name, tensor in inputs.items()}, output_hidden_states=True)
         values = {"hidden states": output.hidden_states[-1][0].numpy() * is_real[row, :, None]}
-        if class_name.endswith(("ForMaskedLM", "ForPreTraining")):
-            values["logits"] = output[0][0].numpy()[columns] * is_real[row, columns, None]
-        if "seq_relationship_logits" in output:
-            values["pair logits"] = output.seq_relationship_logits[0].numpy()
+        if "logits" in expected.values:
+            logits = output[0][0].numpy().reshape(is_real.shape[1], -1)
+            values["logits"] = logits[columns] * is_real[row, columns, None]
+        if "pair_head" in release.params:
+            values["pair logits"] = output[int("logits" in expected.values)][0].numpy()
         return values
 
     outputs = [forward(row) for row in range(len(rows))]

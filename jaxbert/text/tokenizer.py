@@ -29,6 +29,7 @@ class Roles(NamedTuple):
 BERT_ROLES = Roles("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 ROBERTA_ROLES = Roles("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 ALBERT_ROLES = Roles("<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]")
+XLNET_ROLES = Roles("<pad>", "<unk>", "<cls>", "<sep>", "<mask>")
 
 
 def id_of(backend: tokenizers.Tokenizer, token: str) -> int:
@@ -124,13 +125,23 @@ class Tokenizer:
             self.description() | {"post_processor": other.description()["post_processor"]}, self.roles
         )
 
+    def with_summary_last(self) -> Self:
+        """XLNet's template, whose last token is a segment of its own."""
+        last, sep = f"{self.roles.cls}:2", self.roles.sep
+        return self._with_templates(["$A", sep, last], ["$A", sep, "$B:1", f"{sep}:1", last])
+
+    @property
+    def summary_is_last(self) -> bool:
+        return self.backend.encode("").ids == [self.sep_id, self.cls_id]
+
     def _with_pair_template(self, after_first_text: list[str]) -> Self:
-        first, sep = self.roles.cls, self.roles.sep
+        first = self.roles.cls
+        return self._with_templates([first, "$A", self.roles.sep], [first, "$A", *after_first_text])
+
+    def _with_templates(self, single: list[str], pair: list[str]) -> Self:
         copy = self.copy()
         copy.backend.post_processor = tokenizers.processors.TemplateProcessing(
-            single=[first, "$A", sep],
-            pair=[first, "$A", *after_first_text],
-            special_tokens=[(first, self.cls_id), (sep, self.sep_id)],
+            single=single, pair=pair, special_tokens=[(self.roles.cls, self.cls_id), (self.roles.sep, self.sep_id)]
         )
         return copy
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 
 from jaxbert.errors import UserError
 from jaxbert.models.network import Params
@@ -20,6 +20,7 @@ from jaxbert.training.step import State
 class CheckpointConfig(Settings):
     every: PositiveInt = 1000
     keep: PositiveInt | None = 3  # the latest; the one with the lowest held-out loss stays too
+    max_memory_gb: NonNegativeFloat = 8.0  # recurrent memory larger than this is not saved
 
 
 @contextlib.contextmanager
@@ -34,11 +35,21 @@ def _quiet_orbax() -> Iterator[None]:
         logger.setLevel(level)
 
 
+def memory_gb(state: State) -> float:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state.memory)) / 1e9
+
+
+def _items(state: State, with_memory: bool) -> dict[str, Any]:
+    memory = {"memory": {"rows": state.memory}} if with_memory else {}
+    return {"params": state.params, "optimizer": state.optimizer, **memory}
+
+
 class Checkpoints:
     """Without a config, for reading only."""
 
     def __init__(self, folder: Path, config: CheckpointConfig | None = None) -> None:
         self._folder = folder.resolve()
+        self._config = config
         policies = ocp.checkpoint_managers
         best = policies.BestN(
             get_metric_fn=lambda metrics: -metrics["loss"], n=1, keep_checkpoints_without_metrics=False
@@ -61,24 +72,23 @@ class Checkpoints:
         return self._manager.best_step()
 
     def save(self, step: int, state: State, progress: dict[str, Any], heldout_loss: float | None) -> None:
-        items = ocp.args.Composite(
-            params=ocp.args.StandardSave(state.params),
-            optimizer=ocp.args.StandardSave(state.optimizer),
-            progress=ocp.args.JsonSave(progress),
-        )
+        items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state, self.keeps_memory(state)).items()}
+        args = ocp.args.Composite(**items, progress=ocp.args.JsonSave(progress))
         metrics = None if heldout_loss is None else {"loss": heldout_loss}
         with _quiet_orbax():
-            self._manager.save(step, args=items, metrics=metrics, force=True)
+            self._manager.save(step, args=args, metrics=metrics, force=True)
+
+    def keeps_memory(self, state: State) -> bool:
+        return self._config is not None and 0 < memory_gb(state) <= self._config.max_memory_gb
 
     def restore(self, step: int, abstract_state: State) -> tuple[State, dict[str, Any]]:
-        items = ocp.args.Composite(
-            params=ocp.args.StandardRestore(abstract_state.params),
-            optimizer=ocp.args.StandardRestore(abstract_state.optimizer),
-            progress=ocp.args.JsonRestore(),
-        )
+        """The state's memory is None if it was not saved."""
+        wanted = _items(abstract_state, (self._folder / str(step) / "memory").exists())
+        items = {name: ocp.args.StandardRestore(tree) for name, tree in wanted.items()}
         with self._reading(self._folder / str(step)):
-            restored = self._manager.restore(step, args=items)
-        return State(restored["params"], restored["optimizer"]), restored["progress"]
+            restored = self._manager.restore(step, args=ocp.args.Composite(**items, progress=ocp.args.JsonRestore()))
+        memory = restored["memory"]["rows"] if "memory" in wanted else None
+        return State(restored["params"], restored["optimizer"], memory), restored["progress"]
 
     def read_params(self, step: int) -> Params:
         """As NumPy arrays, whatever devices wrote them."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -76,7 +75,7 @@ class Loop:
 
     def _batch(self, step: int) -> Any:
         rows = functools.partial(self.feed.batch, step)
-        return self.step.mesh.put_rows(rows, self.train.batch_size, self.train.accumulation)
+        return self.step.mesh.put_rows(rows, self.train.batch_size)
 
     def _log(self, window: _Window, done: int) -> None:
         outcomes = jax.device_get(window.outcomes)
@@ -87,7 +86,7 @@ class Loop:
         self.spent["tokens"] += tally.counts["tokens"]
         self.spent["seconds"] += seconds
         rate = tally.counts["tokens"] / seconds
-        values = tally.means(self.step.objective.weights) | {
+        values = self.step.objective.metrics(tally) | {
             "learning_rate": float(self.step.learning_rate(done - 1)),
             "grad_norm": float(np.mean([outcome.grad_norm for outcome in outcomes])),
             "tokens_per_second": rate,
@@ -111,15 +110,17 @@ class Loop:
     def evaluate(self, state: State, done: int) -> dict[str, float]:
         if self.evaluator is None:
             return {}
-        values = self.evaluator(state.params).means(self.step.objective.weights)
+        values = self.step.objective.metrics(self.evaluator(state.params))
         _require_finite(done, {f"held-out {name}": value for name, value in values.items()})
         self.log.write(done, "heldout", values)
         progress.show_heldout(done, values)
+        for concern in self.step.objective.concerns(values) if done else ():
+            console.warn(concern)
         return values
 
 
 def _require_finite(step: int, values: dict[str, Any]) -> None:
-    if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+    if broken := [name for name, value in values.items() if not np.isfinite(value).all()]:
         raise UserError(
             f"Training diverged at step {step}: not finite in {', '.join(broken)}. Nothing from this step on "
             "was saved. Try a lower optimizer.learning_rate or a longer optimizer.warmup_fraction."

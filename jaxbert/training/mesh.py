@@ -6,6 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from pydantic import PositiveInt
@@ -43,7 +44,7 @@ class Mesh:
         self.device = devices[0]
         self.row_shards = shape[0] * shape[1]
         self.replicated = NamedSharding(self._mesh, PartitionSpec())
-        self.rows = NamedSharding(self._mesh, PartitionSpec(None, BATCH_AXES))
+        self.rows = NamedSharding(self._mesh, PartitionSpec(BATCH_AXES))
 
     def __str__(self) -> str:
         return f"{self.size} x {self.device.device_kind}" + (f" ({self._name})" if self.size > 1 else "")
@@ -80,18 +81,19 @@ class Mesh:
 
         return map_boxes(sharding, boxed_params)
 
-    def put_rows(self, build: Callable[[np.ndarray], Any], batch_size: int, accumulation: int = 1) -> Any:
-        """A global batch as [micro-batches, rows, ...], of which this host builds only its own rows."""
-        places = np.arange(batch_size).reshape(accumulation, -1)
-        is_local = np.zeros(places.shape, bool)
-        for index in self.rows.addressable_devices_indices_map(places.shape).values():
+    def put_rows(self, build: Callable[[np.ndarray], Any], batch_size: int) -> Any:
+        """A global batch, of which this host builds only its own rows."""
+        is_local = np.zeros(batch_size, bool)
+        for index in self.rows.addressable_devices_indices_map((batch_size,)).values():
             is_local[index] = True
 
-        def put(array: np.ndarray) -> jax.Array:
-            local = array.reshape(accumulation, -1, *array.shape[1:])
-            return jax.make_array_from_process_local_data(self.rows, local, places.shape + array.shape[1:])
+        def put(local: np.ndarray) -> jax.Array:
+            return jax.make_array_from_process_local_data(self.rows, local, (batch_size, *local.shape[1:]))
 
-        return jax.tree.map(put, build(places[is_local]))
+        return jax.tree.map(put, build(np.flatnonzero(is_local)))
+
+    def zero_rows(self, shapes: Any) -> Any:
+        return jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype, device=self.rows), shapes)
 
 
 def map_boxes(function: Callable[..., Any], boxed_params: Any, *trees: Any) -> Any:

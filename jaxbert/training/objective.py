@@ -1,41 +1,58 @@
 """All that the trainer knows of what it trains."""
 
+import abc
 from collections.abc import Collection, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
 from jaxbert.models.network import Params
+from jaxbert.training.tally import Tally, Totals
 
-Totals = dict[str, jax.Array]
+
+class Result(NamedTuple):
+    sums: Totals
+    outputs: Any = None  # arrays by row, which evaluation brings to the host for `metrics`
+    memory: Any = None  # for the same rows of the next batch
 
 
-class Objective(Protocol):
+class Objective(abc.ABC):
     """Reports sums and counts under the same names, and never means.
 
     Only the trainer sees the whole batch, so only it can divide: that is what makes accumulation and
     sharding exact.
     """
 
-    @property
-    def weights(self) -> Mapping[str, float]:
-        """The weight of each term of the loss. Any other name is only logged."""
+    weights: dict[str, float]  # of each term of the loss; any other sum is only logged
+    fixed_parameters: Collection[str] = ()  # paths such as "encoder/embeddings/positions" that stay as they start
 
-    @property
-    def fixed_parameters(self) -> Collection[str]:
-        """Paths such as "encoder/embeddings/positions" that training leaves as they start."""
-
+    @abc.abstractmethod
     def init(self, key: jax.Array) -> Params:
         """Starting parameters, boxed with their axis names."""
 
+    @abc.abstractmethod
     def corrupt(self, rows: Any) -> tuple[Any, Totals]:
         """The inputs to `loss`, and a count for each of its sums and for "tokens". Uses no parameters."""
 
-    def loss(self, params: Params, inputs: Any, dropout_key: jax.Array | None) -> Totals:
+    @abc.abstractmethod
+    def loss(self, params: Params, inputs: Any, dropout_key: jax.Array | None, memory: Any) -> Result:
         """The sum of each term and metric over these rows. Evaluation passes no key."""
 
+    @abc.abstractmethod
     def flops_per_token(self, seq_len: int) -> float: ...
+
+    def memory(self, rows: int) -> Any:
+        """The shape of what so many rows carry from batch to batch, starting from zeros."""
+        return None
+
+    def metrics(self, tally: Tally) -> dict[str, float]:
+        """What to log. This runs on the host, so it can work out what does not add up."""
+        return tally.means(self.weights)
+
+    def concerns(self, heldout: Mapping[str, float]) -> list[str]:
+        """Warnings that these held-out metrics call for."""
+        return []
 
 
 class Feed(Protocol):
@@ -46,7 +63,8 @@ class Feed(Protocol):
 
 
 class Heldout(Protocol):
-    def __len__(self) -> int: ...
+    batches: int
+    batch_size: int
 
-    def batch(self, places: np.ndarray) -> Any:
-        """Places past the end give rows that count for nothing."""
+    def batch(self, number: int, places: np.ndarray) -> Any:
+        """Places past the batch's end give rows that count for nothing."""

@@ -1,7 +1,8 @@
-"""The papers' Adam and schedules, which differ from Optax's defaults."""
+"""The papers' Adam, LAMB and schedules, which differ from Optax's defaults."""
 
 from typing import Any, Literal
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -12,8 +13,10 @@ from jaxbert.training.mesh import map_boxes
 
 
 class OptimizerConfig(Settings):
+    name: Literal["adam", "lamb"] = "adam"
     learning_rate: PositiveFloat = 1e-4
-    schedule: Literal["linear", "linear_from_start", "constant"] = "linear"
+    schedule: Literal["linear", "linear_from_start", "linear_times_warmup", "constant"] = "linear"
+    final_fraction: ShareBelowOne = 0.0
     warmup_fraction: ShareBelowOne = 0.01
     beta1: ShareBelowOne = 0.9
     beta2: ShareBelowOne = 0.999
@@ -25,28 +28,28 @@ class OptimizerConfig(Settings):
 
 
 def schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:
-    """BERT's line falls from step 0, so its rate drops a little as the warmup ends."""
+    """BERT's line falls from step 0, so its rate drops a little as the warmup ends. ELECTRA's multiplies the two."""
     warmup = min(round(config.warmup_fraction * steps), steps - 1)
-    falls_over = steps if config.schedule == "linear_from_start" else steps - warmup
+    falls_over = steps - warmup if config.schedule == "linear" else steps
 
     def rate(step: Any) -> jax.Array:
-        later = 1.0 if config.schedule == "constant" else (steps - step) / falls_over
-        return config.learning_rate * jnp.where(step < warmup, step / max(warmup, 1), later)
+        left = 1.0 if config.schedule == "constant" else (steps - step) / falls_over
+        later = config.final_fraction + (1 - config.final_fraction) * left
+        rising = step / max(warmup, 1) * (later if config.schedule == "linear_times_warmup" else 1)
+        return config.learning_rate * jnp.where(step < warmup, rising, later)
 
     return rate
 
 
-def adam(config: OptimizerConfig, steps: int, boxed_params: Any, is_fixed: Any) -> optax.GradientTransformation:
+def build(config: OptimizerConfig, steps: int, boxed_params: Any, is_fixed: Any) -> optax.GradientTransformation:
     """Decoupled decay, and epsilon added before any bias correction, as in BERT's and RoBERTa's code.
 
     The state is a plain dictionary, so that checkpoints do not depend on Optax's classes.
     """
     rate = schedule(config, steps)
-    # By axis name, since a stack of biases has two axes too.
-    is_matrix = map_boxes(lambda box: sum(name != "layers" for name in box.names) > 1, boxed_params)
-    decays = jax.tree.map(
-        lambda matrix, fixed: config.weight_decay * (not fixed and (matrix or config.decay_applies_to == "all")),
-        is_matrix,
+    decays = map_boxes(
+        lambda box, fixed: config.weight_decay * (not fixed and (_is_matrix(box) or config.decay_applies_to == "all")),
+        boxed_params,
         is_fixed,
     )
     clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
@@ -63,9 +66,28 @@ def adam(config: OptimizerConfig, steps: int, boxed_params: Any, is_fixed: Any) 
         correction = jnp.sqrt(1 - config.beta2**count) / (1 - config.beta1**count) if config.bias_correction else 1
         step_size = rate(state["count"])
 
-        def change(mean: jax.Array, square: jax.Array, param: jax.Array, decay: float) -> jax.Array:
-            return -step_size * (correction * mean / (jnp.sqrt(square) + config.epsilon) + decay * param)
+        def change(box: nn.Partitioned, mean: jax.Array, square: jax.Array, param: jax.Array, decay: float) -> Any:
+            direction = correction * mean / (jnp.sqrt(square) + config.epsilon) + decay * param
+            if config.name == "lamb" and _is_matrix(box):
+                direction *= _trust_ratio(box, param, direction)
+            return -step_size * direction
 
-        return jax.tree.map(change, mean, square, params, decays), {"count": count, "mean": mean, "square": square}
+        changes = map_boxes(change, boxed_params, mean, square, params, decays)
+        return changes, {"count": count, "mean": mean, "square": square}
 
     return optax.GradientTransformation(init, update)
+
+
+def _own_axes(box: nn.Partitioned) -> tuple[int, ...]:
+    """The axes of one layer's tensor, found by name: a stack of biases has two axes too."""
+    return tuple(axis for axis, name in enumerate(box.names) if name != "layers")
+
+
+def _is_matrix(box: nn.Partitioned) -> bool:
+    return len(_own_axes(box)) > 1
+
+
+def _trust_ratio(box: nn.Partitioned, param: jax.Array, direction: jax.Array) -> jax.Array:
+    """LAMB makes each layer's step as large as its matrix, unless either is zero. ALBERT's sets no bounds."""
+    size, step = (jnp.sqrt(jnp.sum(x**2, _own_axes(box), keepdims=True)) for x in (param, direction))
+    return jnp.where((size > 0) & (step > 0), size / step, 1)

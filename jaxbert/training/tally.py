@@ -2,23 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import jax
+import numpy as np
 
-from jaxbert.training.objective import Totals
+Totals = dict[str, jax.Array]
 
 
 class Tally:
-    def __init__(self, batches: Iterable[tuple[Totals, Totals]]) -> None:
-        self._sums: dict[str, float] = defaultdict(float)
+    """A sum may be an array, such as a histogram, and then needs no count. `outputs` are each batch's."""
+
+    def __init__(self, batches: Iterable[tuple[Totals, Totals]], outputs: Iterable[Any] = ()) -> None:
+        self.sums: dict[str, Any] = defaultdict(float)
         self.counts: dict[str, int] = defaultdict(int)
+        self.outputs = list(outputs)
         for sums, counts in jax.device_get(list(batches)):
             for name, value in sums.items():
-                self._sums[name] += float(value)
+                self.sums[name] += np.asarray(value, np.float64)
             for name, value in counts.items():
                 self.counts[name] += int(value)
 
     def means(self, weights: Mapping[str, float]) -> dict[str, float]:
         """The weighted `loss`, and the mean of everything that was counted at least once."""
-        means = {name: total / self.counts[name] for name, total in self._sums.items() if self.counts[name]}
+        means = {name: float(total / self.counts[name]) for name, total in self.sums.items() if self.counts.get(name)}
         return {"loss": sum(weight * means.get(name, 0.0) for name, weight in weights.items())} | means

@@ -4,17 +4,17 @@ from typing import Any
 
 import jax
 
-from jaxbert.data.feed import HeldoutFeed
+from jaxbert.data.feed import heldout_feed
 from jaxbert.data.layouts import RowsConfig
 from jaxbert.data.masking import MaskingConfig
 from jaxbert.data.store import Store
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
 from jaxbert.models.network import SpeedConfig
-from jaxbert.objectives.base import Setup
-from jaxbert.objectives.masked_lm import MaskedLMConfig
+from jaxbert.objectives import OBJECTIVES
+from jaxbert.objectives.base import ObjectiveConfig, Setup
 from jaxbert.runs.folder import Sections
-from jaxbert.runs.weights import open_weights
+from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.settings import Settings
 from jaxbert.training.evaluation import Evaluator, HeldoutConfig
 from jaxbert.training.mesh import Mesh, MeshConfig
@@ -40,29 +40,33 @@ def evaluate(model: PathLike, data: PathLike, overrides: Overrides = ()) -> dict
         raise UserError(f"{store.path} has no held-out text. Prepare it again with --heldout SOURCE.")
     weights = open_weights(model)
     weights.require_tokenizer_of(store)
-    if "mlm_head" not in weights.params:
-        raise UserError(f"{model} has no masked-LM head to score. Use a pretrained model.")
-    yardstick: Sections = {
-        "rows": {"layout": "doc_sentences"},
-        "train": {"seq_len": min(_SEQ_LEN, weights.trained_length)},
-    }
-    rows, masking, batch, mesh_config, speed, limit = parse_sections(_SECTIONS, merged(yardstick, changes)).values()
+    recipe = _yardstick(weights)
+    defaults: Sections = {name: dict(section) for name, section in (recipe.yardstick or {}).items()}
+    defaults["train"] = {"seq_len": min(_SEQ_LEN, weights.trained_length)}
+    rows, masking, batch, mesh_config, speed, limit = parse_sections(_SECTIONS, merged(defaults, changes)).values()
+    recipe.check_settings(weights.network, rows, masking)
+    if rows.bidirectional:
+        raise UserError("Held-out strips are read forwards only. Leave rows.bidirectional out.")
     check_rows_fit(weights.network, rows, batch.seq_len)
     weights.warn_of_untrained_positions(batch.seq_len)
 
     mesh = Mesh(mesh_config)
-    objective = MaskedLMConfig().build(Setup(weights.network, speed, masking, store.tokenizer, store.log_frequencies()))
+    objective = recipe.build(Setup(weights.network, speed, masking, store.tokenizer, store.log_frequencies()))
     shardings = mesh.shardings(jax.eval_shape(objective.init, jax.random.key(0)))
     params = jax.device_put({part: weights.params[part] for part in shardings}, shardings)
-    heldout = HeldoutFeed(store, rows, batch.seq_len, limit.rows, batch.seed)
-    tally = Evaluator(objective, heldout, mesh, batch.batch_size)(params)
-    if not tally.counts["mlm_loss"]:
+    heldout = heldout_feed(store, rows, batch.seq_len, limit.rows, batch.batch_size, batch.seed)
+    tally = Evaluator(objective, heldout, mesh)(params)
+    if not (targets := tally.counts[objective.token_loss]):
         raise UserError(f"The held-out text of {store.path} has no token that can be a target. Hold out more.")
-    scores = tally.means(objective.weights)
-    return {
-        **{name: scores.get(name) for name in ("loss", "accuracy", "masked_loss", "unigram_loss")},
-        "targets": tally.counts["mlm_loss"],
-        "rows": len(heldout),
-        "seq_len": batch.seq_len,
-        "step": weights.step,
-    }
+    scores = objective.metrics(tally)
+    scores["loss"] = scores.pop(objective.token_loss)
+    common = {name: scores.get(name) for name in ("loss", "accuracy", "masked_loss", "unigram_loss")}
+    return common | scores | {"targets": targets, "rows": heldout.count, "seq_len": batch.seq_len, "step": weights.step}
+
+
+def _yardstick(weights: Weights) -> ObjectiveConfig:
+    """The first objective that scores models, and that this one has the parts for."""
+    for kind in OBJECTIVES.values():
+        if kind.yardstick is not None and weights.params.keys() >= set(kind.parts):
+            return kind.parse("objective", {})
+    raise UserError(f"{weights.name} has no masked-LM head or generator to score. Use a pretrained model.")

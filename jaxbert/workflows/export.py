@@ -9,6 +9,8 @@ from typing import Any
 from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, is_vacant, local_path, write_whole
+from jaxbert.hub.architectures import ARCHITECTURES
+from jaxbert.hub.release import Release
 from jaxbert.hub.writing import write_release
 from jaxbert.runs.export_check import check_reloaded, run_probes
 from jaxbert.runs.model_card import model_card, untrained_positions
@@ -27,30 +29,37 @@ def export(model: PathLike, out: PathLike, overrides: Overrides = (), *, verify:
     if verify and not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         raise UserError("--verify needs PyTorch: pip install torch transformers. Or leave it out: JAX still checks.")
     weights = _with_dropout(open_weights(model), overrides)
-    expected = run_probes(weights)
+    networks = ARCHITECTURES[weights.network.architecture].split(weights)
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=folder if folder.exists() else folder.parent) as name:
         draft = Path(name)
-        written = write_release(weights, draft)
-        write_whole(draft / "README.md", model_card(weights, written.class_name))
-        reloaded, in_pytorch = check_reloaded(draft, written.release, expected), None
-        if verify:
-            from jaxbert.runs.pytorch_check import check_in_pytorch
-
-            in_pytorch = check_in_pytorch(draft, written, expected)
+        checks = [_write_and_check(release, weights, draft / place, verify) for place, release in networks.items()]
         folder.mkdir(exist_ok=True)
         # Nothing loads without config.json, so it goes last.
         for file in sorted(draft.iterdir(), key=lambda file: file.name == "config.json"):
             file.rename(folder / file.name)
     if note := untrained_positions(weights):
         console.warn(note)
+    class_names, reloaded, in_pytorch = zip(*checks, strict=True)
     return {
         "out": str(folder),
-        "class": written.class_name,
-        "reloaded_difference": reloaded,
-        "pytorch_difference": in_pytorch,
+        "class": class_names[0],
+        "reloaded_difference": max(reloaded),
+        "pytorch_difference": max(in_pytorch) if verify else None,
     }
+
+
+def _write_and_check(release: Release, source: Weights, folder: Path, verify: bool) -> tuple[str, float, float | None]:
+    folder.mkdir(exist_ok=True)
+    expected, written = run_probes(release), write_release(release, folder)
+    write_whole(folder / "README.md", model_card(source, written))
+    reloaded, in_pytorch = check_reloaded(folder, written.release, expected), None
+    if verify:
+        from jaxbert.runs.pytorch_check import check_in_pytorch
+
+        in_pytorch = check_in_pytorch(folder, written, expected)
+    return written.class_name, reloaded, in_pytorch
 
 
 def _with_dropout(weights: Weights, overrides: Overrides) -> Weights:

@@ -1,5 +1,6 @@
 """`jaxbert inspect`: rows as the model will see them."""
 
+import operator
 from typing import Any
 
 import jax
@@ -7,6 +8,8 @@ import numpy as np
 
 from jaxbert import console
 from jaxbert.data.layouts.base import UNLABELLED
+from jaxbert.data.masks import Masked
+from jaxbert.data.rows import Batch
 from jaxbert.data.store import Store
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
@@ -26,17 +29,19 @@ def inspect(
     parts = assemble(settings, store)
     for phase in parts.feed.phases.values():
         console.say(phase.describe())
-    batch = parts.feed.batch(step - 1, np.arange(min(rows, settings.train.batch_size)))
-    inputs, _ = jax.device_get(jax.jit(parts.objective.corrupt)(batch))
-    return [_examples(inputs, row, store.tokenizer) for row in range(len(batch.input_ids))]
+    places = np.arange(min(rows, settings.train.batch_size))
+    inputs, _ = jax.jit(parts.objective.corrupt)(parts.feed.batch(step - 1, places))
+    shown = jax.device_get((inputs.rows, inputs.masked, parts.objective.notes(inputs)))
+    return [_examples(jax.tree.map(operator.itemgetter(place), shown), store.tokenizer) for place in places]
 
 
-def _examples(inputs: Any, index: int, tokenizer: Tokenizer) -> list[dict[str, Any]]:
-    row, masked = jax.tree.map(lambda array: array[index], (inputs.rows, inputs.masked))
+def _examples(shown: tuple[Batch, Masked, dict[str, Any]], tokenizer: Tokenizer) -> list[dict[str, Any]]:
+    row, masked, notes = shown
     targets = set(masked.columns[masked.is_target].tolist())
     return [
         {
             "pair_label": None if label == UNLABELLED else label,
+            **{name: note.item() for name, note in notes.items() if not note.ndim},
             "tokens": [
                 {
                     "token": tokenizer.spell(int(masked.input_ids[column])),
@@ -44,6 +49,7 @@ def _examples(inputs: Any, index: int, tokenizer: Tokenizer) -> list[dict[str, A
                     "target": tokenizer.spell(int(row.input_ids[column])) if column in targets else None,
                     "segment": int(row.segment_ids[column]),
                     "starts_word": bool(row.word_starts[column]),
+                    **{name: note[column].item() for name, note in notes.items() if note.ndim and column in targets},
                 }
                 for column in np.flatnonzero(row.example_numbers == number).tolist()
             ],

@@ -62,8 +62,8 @@ class Origin:
         new = [PARTS.get(part, part) for part in parts if part not in params]
         if words:
             new.append(f"{len(words):,} words")
-        if network.max_positions > old.max_positions:
-            new.append(f"positions {old.max_positions + 1} to {network.max_positions}")
+        if network.longest_input > old.longest_input:
+            new.append(f"positions {old.longest_input + 1} to {network.max_positions}")
         lists = {
             f"Taken from {self.name}": [name for part, name in PARTS.items() if part in params and part in parts],
             "Newly initialised": new,

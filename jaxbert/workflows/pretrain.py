@@ -4,13 +4,13 @@ import contextlib
 from typing import Any
 
 from jaxbert import console
-from jaxbert.data.feed import HeldoutFeed
+from jaxbert.data.feed import heldout_feed
 from jaxbert.data.store import Store
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, local_path, sole_writer
 from jaxbert.runs.folder import RunFolder
 from jaxbert.text.tokenizer import Tokenizer
-from jaxbert.training.checkpoints import Checkpoints
+from jaxbert.training.checkpoints import Checkpoints, memory_gb
 from jaxbert.training.evaluation import Evaluator
 from jaxbert.training.hardware import explaining_out_of_memory
 from jaxbert.training.loop import Loop
@@ -68,7 +68,7 @@ def _tokenizer(settings: RunConfig, store: Store, origin: Origin | None) -> Toke
     """The store's, with the template for pairs that suits the network."""
     if origin and origin.weights:
         return store.tokenizer.with_template_of(origin.weights.tokenizer)
-    return store.tokenizer.for_segments(settings.model.num_segments)
+    return settings.model.template(store.tokenizer)
 
 
 def _evaluator(settings: RunConfig, store: Store, step: TrainStep) -> Evaluator | None:
@@ -77,8 +77,9 @@ def _evaluator(settings: RunConfig, store: Store, step: TrainStep) -> Evaluator 
         return None
     train = settings.train
     # One length throughout, so that every line and checkpoint can be compared.
-    heldout = HeldoutFeed(store, settings.rows, train.phases[0].seq_len, settings.evaluation.rows)
-    return Evaluator(step.objective, heldout, step.mesh, train.batch_size // train.accumulation)
+    seq_len, batch_size = train.phases[0].seq_len, train.batch_size // train.accumulation
+    heldout = heldout_feed(store, settings.rows, seq_len, settings.evaluation.rows, batch_size)
+    return Evaluator(step.objective, heldout, step.mesh)
 
 
 def _train(
@@ -90,9 +91,15 @@ def _train(
         if start >= train.steps:
             console.say(f"{run.path} has already finished its {train.steps:,} steps.")
             return
+        if (size := memory_gb(step.abstract_state)) > settings.checkpoint.max_memory_gb:
+            console.say(f"The recurrent memory, {size:.3g} GB, is past checkpoint.max_memory_gb and will not be saved.")
         if start:
             console.say(f"Resuming from step {start:,}.")
             state, spent = checkpoints.restore(start, step.abstract_state)
+            if state.memory is None:
+                state = state._replace(memory=step.mesh.zero_rows(step.abstract_state.memory))
+                if size:
+                    console.warn("The recurrent memory was not saved, so it starts empty.")
         else:
             given = origin.starting_params(settings.model, run.tokenizer(), step.shardings.params) if origin else None
             state, spent = step.initial_state(given), {}

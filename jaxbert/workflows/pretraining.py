@@ -8,8 +8,7 @@ from jaxbert.data.feed import TrainingFeed
 from jaxbert.data.store import Store
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
-from jaxbert.objectives.base import Setup
-from jaxbert.training.objective import Objective
+from jaxbert.objectives.base import Setup, TokenPrediction
 from jaxbert.workflows.config_files import Overrides, merged, read_config, read_overrides
 from jaxbert.workflows.run_config import RunConfig
 
@@ -19,7 +18,7 @@ _LONGEST_MEAN_WORD = 8
 @dataclass(frozen=True)
 class Pretraining:
     feed: TrainingFeed
-    objective: Objective
+    objective: TokenPrediction[Any]
 
 
 def config_for(
@@ -43,7 +42,7 @@ def config_for(
 def _continued(network: Mapping[str, Any], recipe: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
     """A trained network keeps its shape, but may take other dropout and a longer position table."""
     model = {**network, **{key: value for key, value in recipe.items() if key.endswith("dropout")}}
-    if isinstance(positions := recipe.get("max_positions"), int | float):
+    if isinstance(positions := recipe.get("max_positions"), int | float) and network["max_positions"]:
         model["max_positions"] = max(positions, network["max_positions"])
     for key, value in asked.items():
         if key != "vocab_size" and model.setdefault(key, value) != value:
@@ -63,6 +62,6 @@ def assemble(config: RunConfig, store: Store) -> Pretraining:
         )
     feed = TrainingFeed(store, config.rows, config.masking, train.phases, train.batch_size, train.seed)
     for rows in feed.phases.values():
-        config.objective.check(rows)
+        config.objective.check_rows(rows)
     setup = Setup(config.model, config.speed, config.masking, store.tokenizer, store.log_frequencies())
     return Pretraining(feed, config.objective.build(setup))

@@ -39,6 +39,7 @@ class RunConfig:
         classes["model"] = choose_class("model", "architecture", NETWORKS, sections.get("model", {}))
         classes["objective"] = choose_class("objective", "name", OBJECTIVES, sections.get("objective", {}))
         config = cls(**parse_sections(classes, sections))
+        config.objective.check_settings(config.model, config.rows, config.masking)
         check_rows_fit(config.model, config.rows, config.train.seq_len)
         return config
 
@@ -67,12 +68,12 @@ def parse_sections(classes: Mapping[str, type[Settings]], sections: Sections) ->
 
 def check_rows_fit(network: NetworkConfig, rows: RowsConfig, seq_len: int) -> None:
     """JAX raises no error for an index past a table."""
-    if seq_len > network.max_positions:
+    if seq_len > network.longest_input:
         raise UserError(
             f"train.seq_len={seq_len} is past the position table, model.max_positions={network.max_positions}. "
             f"Shorten the rows, or pretrain with model.max_positions={seq_len}."
         )
-    if (segments := rows.build(seq_len).num_segments) > max(1, network.num_segments):
+    if (segments := rows.num_segments(seq_len)) > max(1, network.num_segments):
         raise UserError(
             f"rows.layout={rows.layout} has {segments} segments, and model.num_segments={network.num_segments}. "
             f"Use objective.name=masked_lm rows.layout=full_sentences or, in a new network, "

@@ -9,7 +9,7 @@ from jaxbert.data.masking import MaskingConfig
 from jaxbert.data.rows import Rows
 from jaxbert.text.pipelines import wordpiece_tokenizer
 from jaxbert.text.tokenizer import BERT_ROLES
-from tests.corpora import examples
+from tests.corpora import FIRST_ID, counting_store, examples
 
 
 def masked_rows(store, config, count=1500, tokenizer=None):
@@ -80,5 +80,22 @@ def test_choosing_equals_taking_words_one_at_a_time():
                 expected |= unit == start
                 room[example[start]] -= size
         np.testing.assert_array_equal(
-            choose(np.ones(60, bool), unit, example, priority, quotas, masks._WORD_ROUNDS), expected
+            choose(np.ones(60, bool), unit, example, priority, quotas, masks._ROUNDS), expected
         )
+
+
+def test_n_grams_are_whole_words_and_n_is_as_likely_as_1_over_n(tmp_path):
+    store = counting_store(tmp_path, [[20] * 25] * 4)
+    rows = Rows(store.train, store.tokenizer, RowsConfig(layout="doc_sentences", pack=True), 1024, seed=0)
+    batch = rows.build(np.arange(1500) % len(rows), np.arange(1500) // len(rows))
+    batch = batch._replace(word_starts=(batch.positions % 2 == 1) | (batch.input_ids < FIRST_ID))
+    # Sparse enough that spans seldom touch, and long enough that the quota seldom decides.
+    config = MaskingConfig(unit="word", max_span=3, rate=0.08, mask_share=1, random_share=0)
+    chosen = (
+        jax.jit(lambda batch: masks.mask(batch, config, store.tokenizer))(batch).input_ids == store.tokenizer.mask_id
+    )
+    assert batch.example_numbers.max() == 2 and chosen.sum() / (1500 * 1000) == pytest.approx(0.08, abs=0.002)
+    starts, ends = np.flatnonzero(np.diff(np.ravel(chosen))).reshape(-1, 2).T + 1
+    assert batch.word_starts.ravel()[starts].all() and batch.word_starts.ravel()[ends].all()
+    shares = np.bincount((ends - starts) // 2)[1:4] / len(starts)
+    np.testing.assert_allclose(shares, np.array([6, 3, 2]) / 11, atol=0.04)

@@ -148,3 +148,28 @@ def test_the_index_is_cached_outside_the_store(tmp_path, monkeypatch):
     monkeypatch.setattr("jaxbert.data.row_index._derive", None)
     np.testing.assert_array_equal(every_row(rows_of(store, "segment_pairs", 20)).input_ids, first.input_ids)
     assert sorted(tmp_path.rglob("*")) == files
+
+
+def test_ordered_pairs_are_adjacent_in_one_document_and_swapped_as_labelled(counted):
+    rows = rows_of(counted, "ordered_pairs", 40)
+    batch, shard = every_row(rows), counted.train[0]
+    labels, found = batch.pair_labels[:, 0], pieces_by_example(batch)
+    assert rows.labelled == (labels >= 0).sum() < len(labels)
+    assert labels[labels >= 0].mean() == pytest.approx(0.5, abs=0.04)
+    for label, parts in zip(labels, found, strict=True):
+        assert len(parts) == (1 if label < 0 else 2)
+        if label >= 0:
+            earlier, later = parts[::-1] if label else parts
+            assert shard.document_at(earlier[0]) == shard.document_at(later[-1])
+            is_trimmed = len(earlier) + len(later) == 37
+            assert 1 <= later[0] - earlier[-1] <= (14 if is_trimmed else 1)
+
+
+def test_halves_keep_their_order_and_a_tenth_stay_whole(tmp_path):
+    store = counting_store(tmp_path, [[4] * 90] * 100)
+    batch = every_row(rows_of(store, "halves", 43, short_probability=0))
+    found = pieces_by_example(batch)
+    assert (batch.pair_labels < 0).all()
+    assert np.concatenate([part for parts in found for part in parts]).tolist() == list(range(36_000))
+    shapes = [tuple(map(len, parts)) for parts in found]
+    assert set(shapes) == {(20, 20), (40,)} and shapes.count((40,)) / len(shapes) == pytest.approx(0.1, abs=0.03)

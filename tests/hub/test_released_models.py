@@ -42,6 +42,7 @@ def name(request):
             "FacebookAI/roberta-base",
             "FacebookAI/xlm-roberta-base",
             "distilbert/distilbert-base-uncased",
+            "albert/albert-base-v2",
         ),
     ],
     indirect=True,

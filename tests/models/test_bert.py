@@ -1,42 +1,17 @@
+import functools
+
 import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
 import jaxbert
-from jaxbert.data.masking import MaskingConfig
 from jaxbert.models import bert
+from jaxbert.models.albert import AlbertConfig
 from jaxbert.models.bert import BertConfig
 from jaxbert.models.bert_relatives import RobertaConfig
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.network import SpeedConfig, apply
-from jaxbert.objectives.base import Setup
-from jaxbert.workflows.run_config import RunConfig
-
-
-@pytest.mark.parametrize(
-    ("recipe", "encoder", "with_heads"),
-    [
-        ("bert/tiny", 4_385_920, 4_433_468),
-        ("bert/mini", 11_170_560, 11_267_900),
-        ("bert/small", 28_763_648, 29_058_876),
-        ("bert/medium", 41_373_184, 41_668_412),
-        ("bert/base", 109_482_240, 110_106_428),
-        ("bert/large", 335_141_888, 336_226_108),
-        ("roberta/base", 124_054_272, 124_696_665),
-        ("roberta/large", 354_309_120, 355_411_033),
-    ],
-)
-def test_published_parameter_counts(recipe, encoder, with_heads):
-    config = RunConfig.parse(jaxbert.configs(recipe))
-    objective = config.objective.build(Setup(config.model, config.speed, MaskingConfig(), None, None))
-    shapes = jax.eval_shape(objective.init, jax.random.key(0))
-    sizes = {part: sum(leaf.size for leaf in jax.tree.leaves(tree)) for part, tree in shapes.items()}
-    assert (sizes["encoder"] + sizes.get("pooler", 0), sum(sizes.values())) == (encoder, with_heads)
-
-
-def test_flops_match_the_usual_reckoning():
-    assert BertConfig().flops_per_token(128, 0.15) == pytest.approx(0.545e9, rel=0.002)
 
 
 @pytest.mark.parametrize(("config", "deviation"), [(BertConfig, 0.0176), (RobertaConfig, 0.02)])
@@ -47,7 +22,9 @@ def test_layers_start_apart_with_the_papers_spread(config, deviation):
     assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.03
 
 
-@pytest.mark.parametrize("config", [BertConfig, RobertaConfig])
+@pytest.mark.parametrize(
+    "config", [BertConfig, RobertaConfig, functools.partial(AlbertConfig, embedding_size=96, sharing="none")]
+)
 def test_with_the_neighbour_init_each_head_looks_at_its_neighbour(config, monkeypatch):
     network = config(
         vocab_size=500, num_layers=2, hidden_size=256, num_heads=4, mlp_size=64, max_positions=64, neighbour_init=True
@@ -66,8 +43,8 @@ def test_with_the_neighbour_init_each_head_looks_at_its_neighbour(config, monkey
         network.encoder(SpeedConfig()), params, np.random.default_rng(0).integers(0, 500, (1, 64))
     ).block_until_ready()
     assert len(seen) == 2
-    for (weights,) in seen:
-        for head, offset in zip(weights, (-1, 1, -2, 2), strict=True):
+    for (weights,), offsets in zip(seen, [(-1, 1, -2, 2), (1, -1, 2, -2)], strict=True):
+        for head, offset in zip(weights, offsets, strict=True):
             assert np.diagonal(head, offset).mean() > 0.9
 
 

@@ -11,7 +11,7 @@ from tests.tiny import NO_DROPOUT
 def totals(built, params, rows):
     def score(params, rows):
         inputs, counts = built.objective.corrupt(rows)
-        return built.objective.loss(params, inputs, None), counts
+        return built.objective.loss(params, inputs, None, None).sums, counts
 
     return jax.device_get(jax.jit(score)(params, rows))
 
@@ -27,7 +27,7 @@ def test_packing_changes_no_examples_loss(store, unit):
     def each_row(rows):
         def score(row):
             inputs, counts = alone.objective.corrupt(jax.tree.map(lambda array: array[None], row))
-            return alone.objective.loss(params, inputs, None), counts
+            return alone.objective.loss(params, inputs, None, None).sums, counts
 
         return jax.device_get(jax.jit(jax.vmap(score))(rows))
 
@@ -43,7 +43,7 @@ def test_packing_changes_no_examples_loss(store, unit):
 def test_rows_of_padding_add_exactly_nothing(store, dtype):
     built = Built(store, "bert/smoke", {"speed.dtype": dtype})
     padding = built.feed.phases[0].build(np.full(2, NO_ROW), np.zeros(2, int))
-    grads, sums, counts = jax.jit(built.step.gradients)(
+    grads, sums, counts, _ = jax.jit(built.step.gradients)(
         built.random_params(), jax.tree.map(lambda a: a[None], padding), 0
     )
     assert not any(np.any(leaf) for leaf in jax.tree.leaves((grads, sums, counts)))

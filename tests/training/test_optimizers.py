@@ -5,7 +5,7 @@ import optax
 import pytest
 import torch
 
-from jaxbert.training.optimizers import OptimizerConfig, adam, schedule
+from jaxbert.training.optimizers import OptimizerConfig, build, schedule
 
 
 @pytest.mark.parametrize(
@@ -13,12 +13,18 @@ from jaxbert.training.optimizers import OptimizerConfig, adam, schedule
     [
         ("linear", [0, 0.5, 1, 0.5, 0.0125]),
         ("linear_from_start", [0, 0.5, 0.8, 0.4, 0.01]),
+        ("linear_times_warmup", [0, 0.45, 0.8, 0.4, 0.01]),
         ("constant", [0, 0.5, 1, 1, 1]),
     ],
 )
 def test_schedules(name, expected):
     rate = schedule(OptimizerConfig(learning_rate=2, schedule=name, warmup_fraction=0.2), steps=100)
     assert [rate(step) / 2 for step in (0, 10, 20, 60, 99)] == pytest.approx(expected)
+
+
+def test_a_schedule_can_end_above_zero():
+    rate = schedule(OptimizerConfig(learning_rate=1, warmup_fraction=0.2, final_fraction=0.1), steps=100)
+    assert [rate(step) for step in (10, 20, 60, 100)] == pytest.approx([0.5, 1, 0.55, 0.1])
 
 
 def updates(grads, fixed=False, **options):
@@ -28,7 +34,7 @@ def updates(grads, fixed=False, **options):
         "bias": nn.Partitioned(np.ones((2, 1), np.float32), ("layers", "mlp")),
     }
     config = OptimizerConfig(learning_rate=0.1, schedule="constant", warmup_fraction=0, **options)
-    optimizer, params = adam(config, 100, boxed, dict.fromkeys(boxed, fixed)), nn.unbox(boxed)
+    optimizer, params = build(config, 100, boxed, dict.fromkeys(boxed, fixed)), nn.unbox(boxed)
     state = optimizer.init(params)
     for grad in grads:
         change, state = optimizer.update(
@@ -58,3 +64,35 @@ def test_robertas_adam_follows_pytorch_and_decays_everything():
 
 def test_fixed_parameters_do_not_decay():
     assert updates([0.0], fixed=True, decay_applies_to="all") == {"kernel": 1, "bias": 1}
+
+
+def unstacked_lamb(weight, grads, is_matrix):
+    """ALBERT's LAMB on one layer's tensor, at rate 0.1 with decay 0.2."""
+    mean = square = 0
+    for grad in grads:
+        mean, square = 0.9 * mean + 0.1 * grad, 0.999 * square + 0.001 * grad**2
+        step = mean / (np.sqrt(square) + 1e-6) + 0.2 * weight * is_matrix
+        sizes = np.linalg.norm(weight), np.linalg.norm(step)
+        weight = weight - 0.1 * step * (sizes[0] / sizes[1] if is_matrix and all(sizes) else 1)
+    return weight
+
+
+def test_lamb_on_stacked_layers_equals_lamb_on_each_layer():
+    rng = np.random.default_rng(0)
+    shapes = {"kernel": (3, 4, 5), "bias": (3, 5), "table": (6, 4)}
+    names = {"kernel": ("layers", "embed", "mlp"), "bias": ("layers", "mlp"), "table": ("vocab", "embed")}
+    start = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    start["kernel"] *= np.array([0, 1, 30], np.float32)[:, None, None]
+    grads = [{name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()} for _ in range(4)]
+    settings = {"schedule": "constant", "warmup_fraction": 0, "bias_correction": False, "clip_norm": None}
+    config = OptimizerConfig(name="lamb", learning_rate=0.1, weight_decay=0.2, **settings)
+    boxed = {name: nn.Partitioned(start[name], names[name]) for name in shapes}
+    optimizer, params = build(config, 100, boxed, dict.fromkeys(shapes, False)), start
+    state = optimizer.init(params)
+    for grad in grads:
+        change, state = optimizer.update(grad, state, params)
+        params = optax.apply_updates(params, change)
+
+    for name, layer in [("table", ...), *((name, layer) for name in ("kernel", "bias") for layer in range(3))]:
+        expected = unstacked_lamb(start[name][layer], [grad[name][layer] for grad in grads], name != "bias")
+        np.testing.assert_allclose(params[name][layer], expected, rtol=1e-4, atol=1e-5)

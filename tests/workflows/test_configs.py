@@ -18,6 +18,11 @@ def test_every_recipe_resolves_and_reads_back(name):
         ("bert/large", 256, 1e-4, 10_000, [(0, 128), (900_000, 512)]),
         ("roberta/base", 8192, 6e-4, 24_000, [(0, 512)]),
         ("roberta/large", 8192, 4e-4, 30_000, [(0, 512)]),
+        ("albert/xxlarge", 4096, 0.00176, 3125, [(0, 512)]),
+        ("electra/small", 128, 5e-4, 10_000, [(0, 128)]),
+        ("electra/base", 256, 2e-4, 10_000, [(0, 512)]),
+        ("electra/large", 2048, 2e-4, 10_000, [(0, 512)]),
+        ("xlnet/large", 8192, 4e-4, 40_000, [(0, 512)]),
     ],
 )
 def test_the_papers_values(name, batch, rate, warmup, phases):
@@ -57,3 +62,26 @@ def test_mistakes_are_named(tmp_path, text, message):
     (tmp_path / "config.yaml").write_text(text)
     with pytest.raises(UserError, match=message):
         jaxbert.configs(tmp_path / "config.yaml")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "message"),
+    [
+        ("bert/base", "objective.name=replaced_token", "trains electra, and the network is bert"),
+        ("bert/base", "objective.name=sentence_order", "needs rows.layout=ordered_pairs"),
+        ("albert/base", "objective.name=next_sentence", "needs rows.layout=segment_pairs"),
+        ("albert/base", "model.sharing=ffn", "'all', 'attention', 'mlp' or 'none'"),
+        ("roberta/base", "rows.layout=strips", "not strips"),
+        ("roberta/base", "rows.bidirectional=true", "Only strips"),
+        ("roberta/base", "model.generator_fraction=0.5", "Unknown key"),
+        ("electra/base", "model.generator_fraction=0", "greater than 0"),
+        ("xlnet/base", "objective.name=masked_lm", "the network is xlnet"),
+        ("xlnet/base", "rows.layout=full_sentences rows.bidirectional=false", "needs rows.layout=strips"),
+        ("xlnet/base", "rows.pack=true", "no padding"),
+        ("xlnet/base", "masking.mask_share=0.8", "replaces no token"),
+        ("xlnet/base", "model.max_positions=512", "no position table"),
+    ],
+)
+def test_settings_that_do_not_fit_together(recipe, overrides, message):
+    with pytest.raises(UserError, match=message):
+        jaxbert.configs(recipe, overrides)

@@ -28,7 +28,7 @@ def release(store, tmp_path_factory):
 def test_it_starts_as_the_model_and_resumes_without_it(release, store, tmp_path, monkeypatch, capsys):
     model, run = shutil.copytree(release, tmp_path / "model"), tmp_path / "run"
     overrides = SHORT | {"rows.layout": "doc_sentences", "checkpoint.every": 2}
-    pretrain_until(monkeypatch, 3, "roberta/smoke", store.path, run, overrides, init=model)
+    pretrain_until(3, "roberta/smoke", store.path, run, overrides, init=model)
     said = capsys.readouterr().err
     assert "Newly initialised: nothing. Left unused: pooler, sentence-pair head." in said
     assert "Its head is new or worthless" in said

@@ -9,7 +9,7 @@ import transformers
 import jaxbert
 from jaxbert import UserError
 from jaxbert.data.store import Store
-from jaxbert.hub import bert, writing
+from jaxbert.hub import architecture, bert, writing
 from jaxbert.hub.release import Release
 from jaxbert.runs.weights import open_weights
 from jaxbert.training.metrics_log import read_metrics
@@ -41,7 +41,7 @@ def assert_same_in_pytorch(weights, folder, auto_class=transformers.AutoModelFor
 
 
 @pytest.mark.parametrize("kind", ["wordpiece", "bpe", "unigram"])
-@pytest.mark.parametrize("architecture", ["bert", "roberta", "xlm-roberta", "distilbert"])
+@pytest.mark.parametrize("architecture", ["bert", "roberta", "xlm-roberta", "distilbert", "albert", "electra"])
 def test_every_pairing_of_network_and_tokenizer_loads_through_the_auto_classes(stores, tmp_path, architecture, kind):
     built = Built(stores[kind], "roberta/smoke", {"model.architecture": architecture})
     tokenizer = stores[kind].tokenizer.for_segments(built.config.model.num_segments)
@@ -52,7 +52,7 @@ def test_every_pairing_of_network_and_tokenizer_loads_through_the_auto_classes(s
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["wordpiece", "bpe", "unigram"])
-@pytest.mark.parametrize("architecture", ["bert", "roberta", "xlm-roberta", "distilbert"])
+@pytest.mark.parametrize("architecture", ["bert", "roberta", "xlm-roberta", "distilbert", "albert", "electra"])
 def test_every_pairing_exports_from_a_trained_run(stores, tmp_path, architecture, kind):
     overrides = TINY | {"model.architecture": architecture, "speed.dtype": "bfloat16", "optimizer.learning_rate": 0.05}
     jaxbert.pretrain("roberta/smoke", stores[kind].path, tmp_path / "run", overrides)
@@ -102,6 +102,14 @@ def test_case_and_accents_survive_export(bert_run, tmp_path, kind, lowercase, st
         "XLMRobertaForMaskedLM",
         "DistilBertForSequenceClassification",
         "DistilBertForQuestionAnswering",
+        "AlbertForPreTraining",
+        "AlbertForSequenceClassification",
+        "ElectraForPreTraining",
+        "ElectraForMaskedLM",
+        "ElectraForSequenceClassification",
+        "XLNetLMHeadModel",
+        "XLNetForSequenceClassification",
+        "XLNetForQuestionAnsweringSimple",
     ],
 )
 def test_import_then_export_changes_no_tensor_or_label(stores, tmp_path, class_name):
@@ -123,7 +131,7 @@ def lively(store, tmp_path):
 
 
 def test_an_export_that_computes_something_else_is_not_kept(lively, tmp_path, monkeypatch):
-    monkeypatch.setitem(bert._ACTIVATIONS_OUT, "gelu_tanh", "gelu")
+    monkeypatch.setitem(architecture._ACTIVATIONS_OUT, "gelu_tanh", "gelu")
     with pytest.raises(UserError, match=r"not kept: reloaded, its .* differ"):
         jaxbert.export(lively, tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["in"]

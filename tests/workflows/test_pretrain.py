@@ -37,7 +37,7 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one_bit_for_bit(store, tmp
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
     jaxbert.pretrain("bert/smoke", store.path, unbroken, overrides)
     for step in (7, 17):
-        pretrain_until(monkeypatch, step, "bert/smoke", store.path, broken, overrides)
+        pretrain_until(step, "bert/smoke", store.path, broken, overrides)
     with (broken / "metrics.jsonl").open("a") as file:
         file.write('{"step": 18, "spl')
     jaxbert.pretrain("bert/smoke", store.path, broken, overrides)
@@ -54,7 +54,7 @@ def test_a_checkpoint_moves_to_another_mesh_folder_and_store_path(store, tmp_pat
     overrides = TINY | NO_DROPOUT | {"checkpoint.every": 2}
     jaxbert.pretrain("roberta/smoke", store.path, tmp_path / "plain", overrides)
     cube = {"mesh.data": 2, "mesh.fsdp": 2, "mesh.tensor": 2}
-    pretrain_until(monkeypatch, 3, "roberta/smoke", store.path, tmp_path / "cube", overrides | cube)
+    pretrain_until(3, "roberta/smoke", store.path, tmp_path / "cube", overrides | cube)
     monkeypatch.chdir(tmp_path)
     shutil.move("cube", "moved")
     shutil.copytree(store.path, "data")
@@ -103,7 +103,7 @@ def test_the_best_checkpoint_outlives_rotation(store, tmp_path, monkeypatch):
 
 def test_a_forgotten_override_deletes_no_checkpoint(store, tmp_path, monkeypatch):
     overrides = AS_BERT_RUN | {"checkpoint.every": 2}
-    pretrain_until(monkeypatch, 9, "bert/smoke", store.path, tmp_path, overrides | {"checkpoint.keep": None})
+    pretrain_until(9, "bert/smoke", store.path, tmp_path, overrides | {"checkpoint.keep": None})
     jaxbert.pretrain("bert/smoke", store.path, tmp_path, overrides)
     assert Checkpoints(tmp_path / "checkpoints").steps() == [2, 4, 6, 8, 10, 12]
 

@@ -1,4 +1,4 @@
-"""BERT's layout: [CLS] A [SEP] B [SEP], where B follows A (label 0) or is from another document (1)."""
+"""Layouts of the form [CLS] A [SEP] B [SEP]: BERT's, ALBERT's and ELECTRA's."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,11 +11,15 @@ from jaxbert.data.store import Shard
 
 _IS_SHORT, _SHORT_LENGTH, _SPLIT, _LABEL, _PARTNER, _TRIM_A, _TRIM_B = range(7)  # independent draws
 _PARTNER_CANDIDATES = 48
+_UNSPLIT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class SegmentPairs:
-    """A span of one sentence has no true B, so it stays one segment and gets no label."""
+    """B follows A (label 0) or is from another document (1).
+
+    A span of one sentence has no true B, so it stays one segment and gets no label.
+    """
 
     seq_len: int
     short_probability: float
@@ -29,7 +33,7 @@ class SegmentPairs:
         starts, ends = walk(shard, self._room, lambda starts: self._span_end(shard, starts, seed))
         has_bound_inside = shard.sentence_at(ends - 1) > shard.sentence_at(starts)
         kept = np.minimum(ends - starts, self._room)
-        labelled = int(has_bound_inside.sum()) if _has_partners(shard) else 0
+        labelled = int(has_bound_inside.sum()) if self._can_label(shard) else 0
         return Spans(starts, ends, kept + 2 + has_bound_inside, labelled, int((ends - starts - kept).sum()))
 
     def _span_end(self, shard: Shard, starts: np.ndarray, seed: int) -> np.ndarray:
@@ -45,28 +49,63 @@ class SegmentPairs:
         return np.where(bounds[first + 1] - starts > room, starts + room, ends)
 
     def pieces(self, shard: Shard, starts: np.ndarray, ends: np.ndarray, keys: np.ndarray) -> Pieces:
-        first = shard.sentence_at(starts)
-        bounds_inside = shard.sentence_at(ends - 1) - first
-        splits = np.minimum(shard.sentence_bounds[first + 1 + chance.below(bounds_inside, keys, _SPLIT)], ends)
-        labels = np.where((bounds_inside > 0) & _has_partners(shard), chance.below(2, keys, _LABEL), UNLABELLED)
-
-        b_starts, a_sizes, b_sizes = splits.copy(), splits - starts, ends - splits
-        if (swapped := labels == 1).any():
-            b_starts[swapped], b_sizes[swapped] = _partners(shard, starts[swapped], b_sizes[swapped], keys[swapped])
+        splits = self._splits(shard, starts, ends, keys)
+        labels = np.where((splits < ends) & self._can_label(shard), chance.below(2, keys, _LABEL), UNLABELLED)
+        sides = np.stack([starts, splits - starts, splits, ends - splits])
+        if (false := labels == 1).any():
+            sides[:, false] = self._falsified(shard, sides[:, false], keys[false])
+        a_starts, a_sizes, b_starts, b_sizes = sides
 
         # The longer side gives way, at both of its ends.
         a_kept = np.minimum(a_sizes, np.maximum(self._room - b_sizes, (self._room + 1) // 2))
         b_kept = np.minimum(b_sizes, self._room - a_kept)
-        a_starts = starts + chance.below(a_sizes - a_kept + 1, keys, _TRIM_A)
+        a_starts += chance.below(a_sizes - a_kept + 1, keys, _TRIM_A)
         b_starts += chance.below(b_sizes - b_kept + 1, keys, _TRIM_B)
 
         piece_starts, sizes = np.stack([a_starts, b_starts], 1), np.stack([a_kept, b_kept], 1)
         examples, segments = np.nonzero(sizes)
         return Pieces(examples, piece_starts[sizes > 0], (piece_starts + sizes)[sizes > 0], segments, labels)
 
+    def _can_label(self, shard: Shard) -> bool:
+        return len(shard.document_bounds) > 2
 
-def _has_partners(shard: Shard) -> bool:
-    return len(shard.document_bounds) > 2
+    def _splits(self, shard: Shard, starts: np.ndarray, ends: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """Where B begins: at any sentence but the first."""
+        first = shard.sentence_at(starts)
+        bounds_inside = shard.sentence_at(ends - 1) - first
+        return np.minimum(shard.sentence_bounds[first + 1 + chance.below(bounds_inside, keys, _SPLIT)], ends)
+
+    def _falsified(self, shard: Shard, sides: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """A's start and size and B's start and size, for label 1."""
+        a_starts, a_sizes, _, b_sizes = sides
+        return np.stack([a_starts, a_sizes, *_partners(shard, a_starts, b_sizes, keys)])
+
+
+@dataclass(frozen=True)
+class OrderedPairs(SegmentPairs):
+    """Two consecutive stretches of one document, in their order (label 0) or swapped (1)."""
+
+    def _can_label(self, shard: Shard) -> bool:
+        return True
+
+    def _falsified(self, shard: Shard, sides: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return np.roll(sides, 2, axis=0)
+
+
+@dataclass(frozen=True)
+class Halves(SegmentPairs):
+    """Consecutive text with no label, split at the sentence nearest its middle. A tenth stay one segment."""
+
+    def _can_label(self, shard: Shard) -> bool:
+        return False
+
+    def _splits(self, shard: Shard, starts: np.ndarray, ends: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        middles = (starts + ends) // 2
+        sentences = shard.sentence_at(middles)
+        before, after = shard.sentence_bounds[sentences], shard.sentence_bounds[sentences + 1]
+        takes_before = (before > starts) & ((after >= ends) | (middles - before <= after - middles))
+        splits = np.where(takes_before, before, np.minimum(after, ends))
+        return np.where(chance.uniform(keys, _SPLIT) < _UNSPLIT_SHARE, ends, splits)
 
 
 def _partners(shard: Shard, own: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,9 @@
-"""BERT's objective: masked language modelling, and whether segment B follows segment A."""
+"""Masked language modelling, and whether segment B follows segment A: BERT's objective and ALBERT's.
+
+They differ only in the layout, which makes a false pair from another document or by a swap.
+"""
+
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -7,11 +12,12 @@ from jaxbert import console
 from jaxbert.data.layouts.base import UNLABELLED
 from jaxbert.data.rows import Batch, Rows
 from jaxbert.errors import UserError
+from jaxbert.models.bert import BertConfig
 from jaxbert.models.network import Params, apply
 from jaxbert.objectives.base import Setup
 from jaxbert.objectives.losses import cross_entropy
-from jaxbert.objectives.masked_lm import Inputs, MaskedLM, MaskedLMConfig
-from jaxbert.training.objective import Totals
+from jaxbert.objectives.masked_lm import Inputs, MaskedLM, MaskedLMConfig, at
+from jaxbert.training.tally import Totals
 
 _FEWEST_LABELLED = 0.1
 
@@ -19,18 +25,18 @@ _FEWEST_LABELLED = 0.1
 class NextSentenceConfig(MaskedLMConfig):
     name: str = "next_sentence"
 
-    def build(self, setup: Setup) -> "NextSentence":
-        return NextSentence(self, setup)
+    parts = ("encoder", "mlm_head", "pooler", "pair_head")
+    layouts = ("segment_pairs",)
+    yardstick = None
+    documents_needed: ClassVar[str] = "two or more documents"
 
-    def check(self, rows: Rows) -> None:
-        if rows.config.layout != "segment_pairs":
-            raise UserError(
-                f"objective.name=next_sentence needs rows.layout=segment_pairs, not {rows.config.layout}. "
-                "To train without the sentence task, add objective.name=masked_lm."
-            )
+    def build(self, setup: Setup[Any]) -> "SentencePairs":
+        return SentencePairs(self, setup)
+
+    def check_rows(self, rows: Rows) -> None:
         message = (
             f"Only {rows.labelled:,} of {rows.examples:,} examples can be sentence pairs: the training text has "
-            f"{rows.sentences:,} sentences in {rows.documents:,} documents. Pairs need two or more documents, and "
+            f"{rows.sentences:,} sentences in {rows.documents:,} documents. Pairs need {self.documents_needed}, and "
             f"several sentences in each that are shorter than a row ({rows.seq_len} tokens). In plain text a blank "
             "line ends a document. Mend the corpus, or train without the sentence task: "
             "objective.name=masked_lm rows.layout=full_sentences"
@@ -40,15 +46,21 @@ class NextSentenceConfig(MaskedLMConfig):
         if rows.labelled < rows.examples / 2:
             console.warn(message)
 
+    def _without_it(self) -> str:
+        return "To train without the sentence task, add objective.name=masked_lm."
 
-class NextSentence(MaskedLM):
-    parts = ("encoder", "mlm_head", "pooler", "pair_head")
 
-    def __init__(self, config: MaskedLMConfig, setup: Setup) -> None:
+class SentenceOrderConfig(NextSentenceConfig):
+    name: str = "sentence_order"
+
+    layouts = ("ordered_pairs",)
+    documents_needed = "whole documents"
+
+
+class SentencePairs(MaskedLM):
+    def __init__(self, config: MaskedLMConfig, setup: Setup[BertConfig]) -> None:
         super().__init__(config, setup)
         self.weights["pair_loss"] = 1.0
-        self._pooler = setup.network.pooler(setup.speed)
-        self._pair_head = setup.network.classifier(2, setup.speed)
 
     def corrupt(self, rows: Batch) -> tuple[Inputs, Totals]:
         inputs, counts = super().corrupt(rows)
@@ -56,9 +68,9 @@ class NextSentence(MaskedLM):
         return inputs, counts | {"pair_loss": pairs, "pair_accuracy": pairs}
 
     def score(self, params: Params, hidden: jax.Array, inputs: Inputs) -> Totals:
-        labels = inputs.rows.pair_labels
-        first = jnp.take_along_axis(hidden, inputs.rows.example_starts[..., None], axis=1)
-        logits = apply(self._pair_head, params["pair_head"], apply(self._pooler, params["pooler"], first))
+        network, speed, labels = self.setup.network, self.setup.speed, inputs.rows.pair_labels
+        pooled = apply(network.pooler(speed), params["pooler"], at(inputs.rows.example_starts, hidden))
+        logits = apply(network.pair_head(speed), params["pair_head"], pooled)
         return super().score(params, hidden, inputs) | {
             "pair_loss": cross_entropy(logits, labels).sum(where=labels != UNLABELLED),
             "pair_accuracy": jnp.sum(logits.argmax(-1) == labels),

@@ -1,0 +1,31 @@
+"""ALBERT: BERT with narrow embeddings, and sublayers that every layer shares."""
+
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from jaxbert.models.bert import BertConfig
+
+_ATTENTION = ("query", "key", "value", "attention_out", "attention_norm")
+_MLP = ("mlp_in", "mlp_out", "mlp_norm")
+_SHARED = {"all": _ATTENTION + _MLP, "attention": _ATTENTION, "mlp": _MLP, "none": ()}
+
+
+class AlbertConfig(BertConfig):
+    architecture: str = "albert"
+    vocab_size: PositiveInt = 30_000
+    embedding_size: PositiveInt = 128
+    sharing: Literal["all", "attention", "mlp", "none"] = "all"
+
+    @property
+    def embedding_width(self) -> int:
+        return self.embedding_size
+
+    @property
+    def projects_embeddings(self) -> bool:
+        """Even between equal widths, as in `transformers`."""
+        return True
+
+    @property
+    def shared_sublayers(self) -> tuple[str, ...]:
+        return _SHARED[self.sharing]

@@ -1,0 +1,74 @@
+"""ELECTRA: a discriminator, which is the encoder, and a narrower generator on the same embeddings."""
+
+from typing import ClassVar, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from pydantic import Field, PositiveInt
+
+from jaxbert.models.bert import BertConfig
+from jaxbert.models.heads import Classifier, MaskedLMHead
+from jaxbert.models.layers import INITIALIZERS, Initializer
+from jaxbert.models.network import ActivationName, Ids, Params, SpeedConfig, apply
+
+_GLOROT = jax.nn.initializers.glorot_uniform()
+
+
+class ElectraConfig(BertConfig):
+    architecture: str = "electra"
+    activation: ActivationName = "gelu"
+    embedding_size: PositiveInt | None = None  # the hidden size
+    generator_fraction: float = Field(default=0.25, gt=0, le=4)
+
+    parts: ClassVar[tuple[str, ...]] = (*BertConfig.parts, "discriminator_head", "generator", "generator_head")
+
+    @property
+    def embedding_width(self) -> int:
+        return self.embedding_size or self.hidden_size
+
+    @property
+    def projection_initializer(self) -> Initializer:
+        return _GLOROT
+
+    def generator(self) -> Self:
+        """As deep as the discriminator, with that fraction of its width, heads and MLP."""
+
+        def scaled(size: float) -> int:
+            return max(1, round(size * self.generator_fraction))
+
+        heads = scaled(self.num_heads)
+        widths = {"hidden_size": heads * scaled(self.hidden_size / heads), "mlp_size": scaled(self.mlp_size)}
+        return self.model_copy(update=widths | {"num_heads": heads, "embedding_size": self.embedding_width})
+
+    def generator_params(self, params: Params) -> Params:
+        """The generator as a masked language model of its own."""
+        encoder = params["generator"] | {"embeddings": params["encoder"]["embeddings"]}
+        return {"encoder": encoder, "mlm_head": params["generator_head"]}
+
+    def masked_lm_head(self, speed: SpeedConfig) -> nn.Module:
+        """In `transformers` this head has GELU whatever the blocks have."""
+        return MaskedLMHead("gelu", self.norm_epsilon, INITIALIZERS[self.initializer], speed)
+
+    def discriminator_head(self, speed: SpeedConfig) -> nn.Module:
+        return Classifier(1, _GLOROT, speed, self.activation, INITIALIZERS[self.initializer])
+
+    def init_parts(self, key: jax.Array) -> Params:
+        own_key, generator_key, head_key = jax.random.split(key, 3)
+        generator = BertConfig.init_parts(self.generator(), generator_key)
+        head = self.discriminator_head(SpeedConfig()).init(head_key, jnp.zeros((1, self.hidden_size)))
+        return super().init_parts(own_key) | {
+            "discriminator_head": head["params"],
+            "generator": {name: tree for name, tree in generator["encoder"].items() if name != "embeddings"},
+            "generator_head": generator["mlm_head"],
+        }
+
+    def token_logits(self, params: Params, hidden: jax.Array, speed: SpeedConfig) -> jax.Array | None:
+        if "discriminator_head" in params:
+            return apply(self.discriminator_head(speed), params["discriminator_head"], hidden)
+        return super().token_logits(params, hidden, speed)
+
+    def guess(self, params: Params, ids: Ids, is_real: Ids, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
+        if "generator" in params:
+            return self.generator().guess(self.generator_params(params), ids, is_real, columns, speed)
+        return super().guess(params, ids, is_real, columns, speed)

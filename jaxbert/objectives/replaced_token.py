@@ -1,0 +1,123 @@
+"""ELECTRA's objective: a generator fills the masks, and the encoder says which tokens are no longer the original."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from pydantic import PositiveFloat
+
+from jaxbert.data.masks import Masked, is_ordinary, mask, token_bits
+from jaxbert.data.rows import Batch
+from jaxbert.models.dropout import scrambled
+from jaxbert.models.electra import ElectraConfig
+from jaxbert.models.network import Params
+from jaxbert.objectives import detection
+from jaxbert.objectives.base import ObjectiveConfig, Setup, TokenPrediction
+from jaxbert.objectives.masked_lm import MaskedLMConfig, at, encode
+from jaxbert.text.tokenizer import Tokenizer
+from jaxbert.training.objective import Result
+from jaxbert.training.tally import Tally, Totals
+
+_SAMPLE_DRAWS = 2
+_LEAST_AUC = 0.55
+_LEAST_GAIN = 0.1  # nats under the baseline
+
+
+class ReplacedTokenConfig(ObjectiveConfig):
+    name: str = "replaced_token"
+    discriminator_weight: PositiveFloat = 50.0
+
+    parts = ("encoder", "discriminator_head", "generator", "generator_head")
+    layouts = MaskedLMConfig.layouts
+    yardstick = MaskedLMConfig.yardstick
+
+    def build(self, setup: Setup[Any]) -> "ReplacedToken":
+        return ReplacedToken(self, setup)
+
+
+class Inputs(NamedTuple):
+    rows: Batch
+    masked: Masked
+    noise: jax.Array  # two words for each target, from which its sample follows
+
+
+class Game(NamedTuple):
+    generator_logits: jax.Array
+    shown: jax.Array  # the ids that the discriminator reads
+    logits: jax.Array  # that each was replaced
+
+
+class ReplacedToken(TokenPrediction[ElectraConfig]):
+    token_loss = "generator_loss"
+    token_head = "generator_head"
+
+    def __init__(self, config: ReplacedTokenConfig, setup: Setup[ElectraConfig]) -> None:
+        super().__init__(config, setup)
+        self.weights["discriminator_loss"] = config.discriminator_weight
+
+    def corrupt(self, rows: Batch) -> tuple[Inputs, Totals]:
+        masked = mask(rows, self.setup.masking, self.setup.tokenizer)
+        noise = at(masked.columns, jax.vmap(lambda row: token_bits(row, _SAMPLE_DRAWS, 2))(rows))
+        counts = self._token_counts(masked, rows.example_numbers)
+        return Inputs(rows, masked, noise), counts | {"discriminator_loss": counts["tokens"]}
+
+    def play(self, params: Params, inputs: Inputs, dropout_key: jax.Array | None) -> Game:
+        network, speed, (rows, masked, noise) = self.setup.network, self.setup.speed, inputs
+        keys = (None, None) if dropout_key is None else jax.random.split(dropout_key)
+        generator, its_params = network.generator(), network.generator_params(params)
+        hidden = encode(generator, speed, its_params, masked.input_ids, rows, keys[0])
+        guesses: Any = generator.token_logits(its_params, at(masked.columns, hidden), speed)
+
+        samples = sample(jax.lax.stop_gradient(guesses), noise, self.setup.tokenizer)
+        columns = jnp.where(masked.is_target, masked.columns, rows.input_ids.shape[1])
+        shown = jax.vmap(lambda ids, where, new: ids.at[where].set(new, mode="drop"))(rows.input_ids, columns, samples)
+        logits: Any = network.token_logits(params, encode(network, speed, params, shown, rows, keys[1]), speed)
+        return Game(guesses, shown, logits[..., 0])
+
+    def loss(self, params: Params, inputs: Inputs, dropout_key: jax.Array | None, memory: None) -> Result:
+        rows, game = inputs.rows, self.play(params, inputs, dropout_key)
+        is_replaced = game.shown != rows.input_ids  # so a correct sample is an original
+        losses = jnp.asarray(optax.sigmoid_binary_cross_entropy(game.logits, is_replaced))
+        # Control tokens are never replaced, so they would flatter the metrics.
+        counted = is_ordinary(rows.input_ids, self.setup.tokenizer)
+        return Result(
+            self._token_sums(game.generator_logits, inputs.masked)
+            | {
+                "discriminator_loss": losses.sum(where=rows.example_numbers > 0),
+                "histogram": detection.histogram(game.logits, is_replaced, counted),
+            }
+        )
+
+    def metrics(self, tally: Tally) -> dict[str, float]:
+        return super().metrics(tally) | detection.metrics(tally.sums["histogram"])
+
+    def concerns(self, heldout: Mapping[str, float]) -> list[str]:
+        found = []
+        if heldout.get("auc", 1) < _LEAST_AUC:
+            found.append(
+                f"The discriminator may have collapsed: its AUC is {heldout['auc']:.3f}, and a constant gets 0.5."
+            )
+        if "masked_loss" in heldout and heldout["masked_loss"] > heldout["unigram_loss"] - _LEAST_GAIN:
+            found.append(
+                "The generator does no better than word frequencies, so its samples teach the discriminator little, "
+                "whatever the AUC."
+            )
+        remedy = "A run begins so. If it lasts, try a larger batch, a lower rate or model.neighbour_init=true."
+        return [" ".join([*found, remedy])] if found else []
+
+    def flops_per_token(self, seq_len: int) -> float:
+        network = self.setup.network
+        discriminator = network.flops_per_token(seq_len, 0) + 6 * network.hidden_size * (network.hidden_size + 1)
+        return discriminator + network.generator().flops_per_token(seq_len, self.setup.masking.rate)
+
+
+def sample(logits: jax.Array, noise: jax.Array, tokenizer: Tokenizer) -> jax.Array:
+    """Gumbel-max over the ordinary tokens. The noise is a hash of the id, which shards as the logits do."""
+    ids = np.arange(logits.shape[-1], dtype=np.uint32)
+    bits = scrambled(noise[..., :1] + ids, noise[..., 1:])
+    uniform = ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
+    allowed = (ids < tokenizer.size) & ~np.isin(ids, tokenizer.control_ids)
+    return jnp.where(allowed, logits - jnp.log(-jnp.log(uniform)), -jnp.inf).argmax(-1)
