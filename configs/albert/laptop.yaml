@@ -1,4 +1,5 @@
 # A 2 x 128 ALBERT that learns context in minutes on a CPU. For vocabularies of 4,096 to 8,192.
+# LAMB is for large batches: at 16 rows and a rate of 1e-2 it began to diverge.
 extends: albert/base
 model:
   num_layers: 2
@@ -18,5 +19,8 @@ train:
   seq_len: 128
   log_every: 250
 optimizer:
-  learning_rate: 1e-2
+  name: adam
+  learning_rate: 1.5e-3
+  beta2: 0.98
+  bias_correction: true
   warmup_fraction: 0.1

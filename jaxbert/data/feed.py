@@ -1,5 +1,6 @@
 """A store's rows for each step: a pure function of the seed and the step, with no state to save."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from jaxbert.data.strips import StripBatch, Strips, shortest_strip
 from jaxbert.errors import UserError
 
 _HELDOUT_STRIPS = 8
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # whose multiples spread evenly
 
 
 class Phase(NamedTuple):
@@ -38,15 +40,19 @@ class _Shuffled:
 
 
 class _InOrder:
-    """Every strip from one end to the other in an epoch."""
+    """Every strip once round in an epoch, from where the seed says or the phase before stopped."""
 
-    def __init__(self, store: Store, config: RowsConfig, seq_len: int, batch_size: int, seed: int) -> None:
+    def __init__(
+        self, store: Store, config: RowsConfig, seq_len: int, batch_size: int, seed: int, epochs: float
+    ) -> None:
         self.rows = Strips(store.train, store.tokenizer, seq_len, batch_size, config.bidirectional, seed)
         self.steps_per_epoch = self.rows.rows_per_strip
+        self._skipped = math.ceil((seed * _GOLDEN_RATIO % 1 + epochs) * self.steps_per_epoch)
 
     def batch(self, step: int, places: np.ndarray, masking: MaskingConfig) -> StripBatch:
-        epoch, number = divmod(step, self.steps_per_epoch)
-        return self.rows.build(places, number, int(masking.copy_for(np.array(epoch))))
+        epoch, number = divmod(self._skipped + step, self.steps_per_epoch)
+        batch = self.rows.build(places, number, int(masking.copy_for(np.array(epoch))))
+        return batch._replace(is_first=batch.is_first | (step == 0))
 
 
 class TrainingFeed:
@@ -59,8 +65,12 @@ class TrainingFeed:
         batch_size: int,
         seed: int,
     ) -> None:
-        order = _InOrder if rows.layout == STRIPS else _Shuffled
-        self._orders = {phase.start: order(store, rows, phase.seq_len, batch_size, seed) for phase in phases}
+        self._orders: dict[int, _InOrder | _Shuffled] = {}
+        for start, seq_len in phases:
+            settings = store, rows, seq_len, batch_size, seed
+            self._orders[start] = (
+                _InOrder(*settings, self.epochs(start)) if rows.layout == STRIPS else _Shuffled(*settings)
+            )
         self._masking = masking
         self.phases = {start: order.rows for start, order in self._orders.items()}
 
@@ -69,11 +79,16 @@ class TrainingFeed:
         return self._orders[start].batch(step - start, places, self._masking)
 
     def epochs(self, steps: int) -> float:
-        ends = [*list(self._orders)[1:], steps]
-        return sum(
-            max(0, min(end, steps) - start) / order.steps_per_epoch
-            for (start, order), end in zip(self._orders.items(), ends, strict=True)
+        taken = self._steps_in_phases(0, steps)
+        return sum(count / order.steps_per_epoch for order, count in zip(self._orders.values(), taken, strict=True))
+
+    def steps_by_length(self, start: int, end: int) -> dict[int, float]:
+        return dict(
+            zip((rows.seq_len for rows in self.phases.values()), self._steps_in_phases(start, end), strict=True)
         )
+
+    def _steps_in_phases(self, start: int, end: int) -> list[int]:
+        return np.diff(np.clip([*self._orders, end], start, end)).tolist()
 
 
 class HeldoutRows:

@@ -17,7 +17,7 @@ from jaxbert.data.rows import Batch
 from jaxbert.text.tokenizer import Tokenizer
 
 _ROUNDS = 4
-_MASK_DRAWS = 0
+MASK_DRAWS, ORDER_DRAWS, SAMPLE_DRAWS = range(3)  # the purposes of `token_bits`
 
 
 class Masked(NamedTuple):
@@ -58,7 +58,10 @@ def _example_of(row: Batch) -> Array:
 
 
 def _span_starts(row: Batch, starts: Array, lengths: Array) -> Array:
-    """Divides each example's units into spans, of which the nth takes the length drawn at position n."""
+    """Divides each example's units into spans, of which the nth takes the length drawn at position n.
+
+    Lengths 2, 1, 3 begin spans at units 0, 2, 3 and 6. Each token is told whether its unit is one of those.
+    """
     first = row.example_starts[_example_of(row)]
 
     def sum_before(values: Array) -> Array:
@@ -75,7 +78,7 @@ def _span_starts(row: Batch, starts: Array, lengths: Array) -> Array:
 def _mask_row(row: Batch, config: MaskingConfig, tokenizer: Tokenizer) -> Masked:
     length, examples = len(row.input_ids), len(row.example_keys)
     example = _example_of(row)
-    priority, rounding, action, replacement, span = token_bits(row, _MASK_DRAWS, 5).T
+    priority, rounding, action, replacement, span = token_bits(row, MASK_DRAWS, 5).T
 
     eligible = is_ordinary(row.input_ids, tokenizer)
     # Rounding up or down at random keeps the rate exact on short examples too.

@@ -5,12 +5,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from jaxbert.data.masking import MaskingConfig
-from jaxbert.data.masks import Masked, is_ordinary, span_lengths, token_bits, unit_interval
+from jaxbert.data.masks import ORDER_DRAWS, Masked, is_ordinary, span_lengths, token_bits, unit_interval
 from jaxbert.data.rows import Batch
 from jaxbert.data.strips import StripBatch, stride
 from jaxbert.text.tokenizer import Tokenizer
-
-_ORDER_DRAWS = 1
 
 
 def permute(batch: StripBatch, config: MaskingConfig, tokenizer: Tokenizer) -> tuple[Masked, Int[Array, "rows length"]]:
@@ -25,14 +23,14 @@ def permute(batch: StripBatch, config: MaskingConfig, tokenizer: Tokenizer) -> t
 def _permute_row(row: Batch, is_reversed: Array, config: MaskingConfig, tokenizer: Tokenizer) -> tuple[Masked, Array]:
     length = len(row.input_ids)
     half, slots = stride(length), max(2, round(config.rate * length))
-    bits, eligible = token_bits(row, _ORDER_DRAWS, 4), is_ordinary(row.input_ids, tokenizer)
+    bits, eligible = token_bits(row, ORDER_DRAWS, 4), is_ordinary(row.input_ids, tokenizer)
 
     def choose(part: slice, quota: int) -> Array:
         def in_reading_order(array: Array) -> Array:
             return jnp.where(is_reversed, array[::-1], array)
 
         allowed, word_starts = in_reading_order(eligible[part]), in_reading_order(row.word_starts[part])
-        return in_reading_order(_spans(allowed, word_starts, bits[part], quota, config))
+        return in_reading_order(_spans(allowed, word_starts, bits[part, :3], quota, config))
 
     chosen = jnp.concatenate([choose(slice(half), slots - slots // 2), choose(slice(half, None), slots // 2)])
     ends_segment = row.segment_ids != jnp.roll(row.segment_ids, -1)
@@ -48,12 +46,13 @@ def _spans(eligible: Array, word_starts: Array, bits: Array, quota: int, config:
     """A span of n tokens in each stretch of n / rate, moved on to a word's start. Single tokens fill the quota."""
     size = len(eligible)
     columns = jnp.arange(size)
-    lengths = span_lengths(bits[:, 0], config.max_span)
+    length_bits, start_bits, single_bits = bits.T
+    lengths = span_lengths(length_bits, config.max_span)
     bounds = jnp.round(jnp.append(0, jnp.cumsum(lengths)) / config.rate).astype(jnp.int32)
-    starts = bounds[:-1] + (unit_interval(bits[:, 1]) * (jnp.diff(bounds) - lengths + 1)).astype(jnp.int32)
+    starts = bounds[:-1] + (unit_interval(start_bits) * (jnp.diff(bounds) - lengths + 1)).astype(jnp.int32)
     next_word = jax.lax.cummin(jnp.where(word_starts, columns, size), reverse=True)
     starts = next_word.at[starts].get(mode="fill", fill_value=size)
     in_span = jax.lax.cummax(jnp.zeros(size, jnp.int32).at[starts].max(starts + lengths, mode="drop")) > columns
 
-    priority = jnp.select([~eligible, in_span], [2, columns / size - 1], unit_interval(bits[:, 2]))
+    priority = jnp.select([~eligible, in_span], [2, columns / size - 1], unit_interval(single_bits))
     return (jnp.argsort(jnp.argsort(priority)) < quota) & eligible

@@ -36,14 +36,14 @@ def shortest_strip(seq_len: int) -> int:
 
 
 class Strips:
-    """`lanes` readers. Bidirectional ones come in pairs, of which the odd one reads the strip backwards."""
+    """A lane is a place in the batch. Bidirectional lanes share a strip in pairs, and the odd one goes backwards."""
 
     def __init__(
         self, shards: Sequence[Shard], tokenizer: Tokenizer, seq_len: int, lanes: int, bidirectional: bool, seed: int
     ) -> None:
         self._stream = Stream(shards, tokenizer.sep_id)
         self._tokenizer = tokenizer
-        self._seq_len = seq_len
+        self.seq_len = seq_len
         self._lanes = lanes
         self._ways = 1 + bidirectional
         self._seed = seed
@@ -65,11 +65,13 @@ class Strips:
 
     def describe(self) -> str:
         strips = self._lanes // self._ways
-        unread = len(self._stream) - strips * self.rows_per_strip * stride(self._seq_len)
+        unread = len(self._stream) - strips * min(
+            self._strip_length, self._ways * self.rows_per_strip * stride(self.seq_len)
+        )
         ways = "both ways" if self._ways > 1 else "forwards"
         return (
             f"{strips:,} strips of {self._strip_length:,} tokens, each read {ways} in {self.rows_per_strip:,} rows of "
-            f"{self._seq_len}; {unread:,} tokens at their ends are in no row's first half."
+            f"{self.seq_len}; {unread:,} tokens at their ends are in no row's first half."
         )
 
     def build(self, lanes: np.ndarray, number: int, copy: int) -> StripBatch:
@@ -78,20 +80,20 @@ class Strips:
         strips, is_reversed = np.divmod(lanes % self._lanes, self._ways)
         directions = (1 - 2 * is_reversed)[:, None]
         origins = (strips * self._strip_length + is_reversed * (self._strip_length - 1))[:, None]
-        first = origins + directions * number * stride(self._seq_len)
-        keys = chance.hashed(self._seed, self._seq_len, first, directions, copy)
+        first = origins + directions * number * stride(self.seq_len)
+        keys = chance.hashed(self._seed, self.seq_len, first, directions, copy)
 
-        offsets = first + directions * np.arange(self._seq_len - _CONTROL_TOKENS)
+        offsets = first + directions * np.arange(self.seq_len - _CONTROL_TOKENS)
         splits = self._splits(offsets, directions, keys)
         text = self._stream.read(self._with_jumps(offsets, splits, origins, directions, keys))
 
-        columns, last = np.arange(self._seq_len), self._seq_len - 1
+        columns, last = np.arange(self.seq_len), self.seq_len - 1
         sources = np.minimum(columns - (columns > splits), offsets.shape[1] - 1)
         ids, word_starts = (np.take_along_axis(array, sources, 1) for array in (text.ids, text.word_starts))
         is_separator = (columns == splits) | (columns == last - 1)
         ids = np.select([columns == last, is_separator], [self._tokenizer.cls_id, self._tokenizer.sep_id], ids)
 
-        rows = empty_batch(len(lanes), self._seq_len, 1, self._tokenizer)
+        rows = empty_batch(len(lanes), self.seq_len, 1, self._tokenizer)
         rows.input_ids[is_real] = ids[is_real]
         rows.example_numbers[is_real] = 1
         rows.segment_ids[:] = np.where(columns == last, 2, columns > splits)
@@ -102,7 +104,8 @@ class Strips:
 
     def _splits(self, offsets: np.ndarray, directions: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """The column at which A ends: between two sentences if there are two, else anywhere."""
-        columns = np.arange(min(stride(self._seq_len) + 1, offsets.shape[1] - 1), offsets.shape[1])
+        columns = np.arange(min(stride(self.seq_len) + 1, offsets.shape[1] - 1), offsets.shape[1])
+        # Going backwards, a sentence has ended if the token just passed began one.
         is_bound = self._stream.read(offsets[:, columns] + (directions < 0)).into_sentence == 0
         return columns[(is_bound + chance.uniform(keys, _SPLIT, columns)).argmax(axis=1, keepdims=True)]
 
@@ -111,6 +114,7 @@ class Strips:
     ) -> np.ndarray:
         """Half the time B starts at a random sentence, unless it would repeat text that this lane has read."""
         anywhere = chance.below(len(self._stream), keys, _LANDING)
+        # At a sentence's first token or, going backwards, at the last token of the one before.
         landings = anywhere - self._stream.read(anywhere).into_sentence - (directions < 0)
         steps = np.arange(offsets.shape[1]) - splits
         elsewhere = landings + directions * np.maximum(steps, 0)

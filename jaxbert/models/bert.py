@@ -13,7 +13,7 @@ from jaxbert.models.attention import attend
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.heads import Classifier, MaskedLMHead, Pooler
 from jaxbert.models.layers import ACTIVATIONS, INITIALIZERS, Axes, Initializer, dense, layer_norm, look_up, shard_rows
-from jaxbert.models.network import Hidden, Ids, NetworkConfig, Params, SpeedConfig, apply
+from jaxbert.models.network import Hidden, Ids, NetworkConfig, Params, SpeedConfig, Tokens, apply
 from jaxbert.models.stack import run_layers
 
 
@@ -91,10 +91,10 @@ class BertConfig(NetworkConfig):
             return None
         return apply(self.masked_lm_head(speed), params["mlm_head"], hidden, self.token_table(params["encoder"]))
 
-    def guess(self, params: Params, ids: Ids, is_real: Ids, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
+    def guess(self, params: Params, tokens: Tokens, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
         if "mlm_head" not in params:
             return None
-        hidden = apply(self.encoder(speed), params["encoder"], ids, is_real)
+        hidden = apply(self.encoder(speed), params["encoder"], *tokens)
         return self.token_logits(params, jnp.take_along_axis(hidden, columns[..., None], axis=1), speed)
 
     def continued(self) -> Self:

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from jaxbert.models.bert import BertConfig
 from jaxbert.models.heads import Classifier, MaskedLMHead
 from jaxbert.models.layers import INITIALIZERS, Initializer
-from jaxbert.models.network import ActivationName, Ids, Params, SpeedConfig, apply
+from jaxbert.models.network import ActivationName, Ids, Params, SpeedConfig, Tokens, apply
 
 _GLOROT = jax.nn.initializers.glorot_uniform()
 
@@ -33,13 +33,15 @@ class ElectraConfig(BertConfig):
 
     def generator(self) -> Self:
         """As deep as the discriminator, with that fraction of its width, heads and MLP."""
+        hidden = max(1, round(self.hidden_size * self.generator_fraction))
+        # From the rounded width, which is all that an exported generator can tell of the fraction.
+        heads, mlp = (max(1, round(size * hidden / self.hidden_size)) for size in (self.num_heads, self.mlp_size))
+        heads = max(count for count in range(1, heads + 1) if hidden % count == 0)
+        shape = {"hidden_size": hidden, "num_heads": heads, "mlp_size": mlp, "embedding_size": self.embedding_width}
+        return self.model_copy(update=shape)
 
-        def scaled(size: float) -> int:
-            return max(1, round(size * self.generator_fraction))
-
-        heads = scaled(self.num_heads)
-        widths = {"hidden_size": heads * scaled(self.hidden_size / heads), "mlp_size": scaled(self.mlp_size)}
-        return self.model_copy(update=widths | {"num_heads": heads, "embedding_size": self.embedding_width})
+    def free_keys(self, params: Params) -> list[str]:
+        return super().free_keys(params) + ["generator_fraction"] * ("generator" not in params)
 
     def generator_params(self, params: Params) -> Params:
         """The generator as a masked language model of its own."""
@@ -64,11 +66,12 @@ class ElectraConfig(BertConfig):
         }
 
     def token_logits(self, params: Params, hidden: jax.Array, speed: SpeedConfig) -> jax.Array | None:
+        """One logit for each token from a discriminator, and the vocabulary's from a generator loaded alone."""
         if "discriminator_head" in params:
             return apply(self.discriminator_head(speed), params["discriminator_head"], hidden)
         return super().token_logits(params, hidden, speed)
 
-    def guess(self, params: Params, ids: Ids, is_real: Ids, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
+    def guess(self, params: Params, tokens: Tokens, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
         if "generator" in params:
-            return self.generator().guess(self.generator_params(params), ids, is_real, columns, speed)
-        return super().guess(params, ids, is_real, columns, speed)
+            return self.generator().guess(self.generator_params(params), tokens, columns, speed)
+        return super().guess(params, tokens, columns, speed)

@@ -17,6 +17,7 @@ from jaxbert.text.tokenizer import Tokenizer
 Params = dict[str, Any]
 Ids = Int[Array, "rows length"]
 Hidden = Float[Array, "rows length hidden"]
+Tokens = tuple[Ids, Ids, Ids]  # input_ids, attention_mask, token_type_ids
 ActivationName = Literal["gelu", "gelu_tanh", "relu"]
 InitializerName = Literal["normal", "truncated_normal"]
 
@@ -89,8 +90,12 @@ class NetworkConfig(Settings):
         """Maps (input_ids, attention_mask, token_type_ids) to the last hidden states."""
 
     @abc.abstractmethod
+    def init_encoder(self, key: jax.Array) -> Params:
+        """Starting parameters, boxed with their axis names."""
+
+    @abc.abstractmethod
     def init_parts(self, key: jax.Array) -> Params:
-        """Starting parameters of the encoder and every pretraining head, boxed with their axis names."""
+        """Those of the encoder and of every pretraining head."""
 
     @abc.abstractmethod
     def token_table(self, encoder_params: Params) -> jax.Array: ...
@@ -100,16 +105,16 @@ class NetworkConfig(Settings):
         """What the pretraining head makes of each hidden state, if `params` have one."""
 
     @abc.abstractmethod
-    def guess(self, params: Params, ids: Ids, is_real: Ids, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
+    def guess(self, params: Params, tokens: Tokens, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
         """Logits for the tokens hidden at `columns`, if `params` have a head that gives them."""
 
     @abc.abstractmethod
     def flops_per_token(self, seq_len: int, target_share: float) -> float:
         """Of the matrix products in a forward and a backward pass, with that share of the tokens predicted."""
 
-    def read_on(self, encoder: Params, ids: Ids, is_real: Ids, memory: Any, speed: SpeedConfig) -> tuple[Hidden, Any]:
+    def read_on(self, encoder: Params, tokens: Tokens, memory: Any, speed: SpeedConfig) -> tuple[Hidden, Any]:
         """The last hidden states of one stretch of a text, and what to remember for the next."""
-        return apply(self.encoder(speed), encoder, ids, is_real), memory
+        return apply(self.encoder(speed), encoder, *tokens), memory
 
     def template(self, tokenizer: Tokenizer) -> Tokenizer:
         """The tokenizer, with the control tokens where this network expects them."""
@@ -118,6 +123,10 @@ class NetworkConfig(Settings):
     def continued(self) -> Self:
         """The network as a later run takes it over, without what served only its start."""
         return self
+
+    def free_keys(self, params: Params) -> list[str]:
+        """The settings that a later run may change, since none of `params` depends on them."""
+        return ["dropout", "attention_dropout"]
 
     def fixed_parameters(self) -> list[str]:
         """Paths in the encoder that pretraining must leave as they start."""

@@ -13,7 +13,7 @@ from jaxbert.errors import UserError
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.heads import TiedOutput
 from jaxbert.models.layers import ACTIVATIONS, INITIALIZERS, Axes, dense, layer_norm, look_up, shard_rows
-from jaxbert.models.network import Hidden, Ids, InitializerName, NetworkConfig, Params, SpeedConfig, apply
+from jaxbert.models.network import Hidden, Ids, InitializerName, NetworkConfig, Params, SpeedConfig, Tokens, apply
 from jaxbert.models.relative_attention import View, attention_weights, sinusoids
 from jaxbert.models.stack import run_layers
 from jaxbert.text.tokenizer import Tokenizer
@@ -53,13 +53,19 @@ class XLNetConfig(NetworkConfig):
     def encoder(self, speed: SpeedConfig) -> "Encoder":
         return Encoder(self, speed)
 
+    def init_encoder(self, key: jax.Array) -> Params:
+        return self.encoder(SpeedConfig()).init(key, jnp.zeros((1, 1), jnp.int32))["params"]
+
     def init_parts(self, key: jax.Array) -> Params:
-        encoder = self.encoder(SpeedConfig()).init(key, jnp.zeros((1, 1), jnp.int32))["params"]
+        encoder = self.init_encoder(key)
         table = self.token_table(nn.unbox(encoder))
         return {"encoder": encoder, "lm_head": TiedOutput(SpeedConfig()).init(key, table[None, :1], table)["params"]}
 
     def token_table(self, encoder_params: Params) -> jax.Array:
         return encoder_params["tokens"]
+
+    def free_keys(self, params: Params) -> list[str]:
+        return [*super().free_keys(params), "memory_length"]
 
     def template(self, tokenizer: Tokenizer) -> Tokenizer:
         return tokenizer.with_summary_last()
@@ -69,21 +75,21 @@ class XLNetConfig(NetworkConfig):
             return None
         return apply(TiedOutput(speed), params["lm_head"], hidden, self.token_table(params["encoder"]))
 
-    def guess(self, params: Params, ids: Ids, is_real: Ids, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
-        is_hidden = (columns[..., None] == jnp.arange(ids.shape[1])).any(axis=1)
+    def guess(self, params: Params, tokens: Tokens, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
+        is_hidden = (columns[..., None] == jnp.arange(tokens[0].shape[1])).any(axis=1)
         reading = Reading(turns=is_hidden.astype(jnp.int32), columns=columns)
-        queries, _ = apply(self.encoder(speed), params["encoder"], ids, is_real, None, reading, method="read")
+        queries, _ = apply(self.encoder(speed), params["encoder"], *tokens, reading, method="read")
         return self.token_logits(params, queries, speed)
 
-    def read_on(self, encoder: Params, ids: Ids, is_real: Ids, memory: Any, speed: SpeedConfig) -> tuple[Hidden, Any]:
-        return apply(self.encoder(speed), encoder, ids, is_real, None, Reading(memory, ids.shape[1]), method="read")
+    def read_on(self, encoder: Params, tokens: Tokens, memory: Any, speed: SpeedConfig) -> tuple[Hidden, Any]:
+        return apply(self.encoder(speed), encoder, *tokens, Reading(memory, tokens[0].shape[1]), method="read")
 
     def flops_per_token(self, seq_len: int, target_share: float) -> float:
         """With targets, as in pretraining, there is a memory too, and the last layer is for the queries alone."""
-        hidden, layers = self.hidden_size, self.num_layers
-        keys = seq_len + (self.memory_length if target_share else 0)
+        hidden, layers, is_pretraining = self.hidden_size, self.num_layers, target_share > 0
+        keys = seq_len + self.memory_length * is_pretraining
         for_each_query = 2 * hidden**2 + 2 * hidden * self.mlp_size + hidden * (3 * keys + seq_len)
-        queries = layers * (1 + target_share) - bool(target_share)
+        queries = layers * (1 + target_share) - is_pretraining
         # The memory gets no gradient, which spares a third of its products.
         keys_and_values = layers * 2 * hidden**2 * (1 + 2 / 3 * (keys / seq_len - 1))
         return 6 * (queries * for_each_query + keys_and_values + target_share * hidden * self.vocab_size)
@@ -95,7 +101,9 @@ class Block(nn.Module):
     remember: int
 
     @nn.compact
-    def __call__(self, streams: list[Hidden], common: Any, memory: Hidden) -> tuple[list[Hidden], Hidden]:
+    def __call__(
+        self, streams: list[Hidden], common: tuple[list[View], Array, Array], memory: Hidden
+    ) -> tuple[list[Hidden], Hidden]:
         config, speed, init = self.config, self.speed, INITIALIZERS[self.config.initializer]
         views, distances, is_reversed = common
         heads = (config.num_heads, config.hidden_size // config.num_heads)

@@ -9,11 +9,14 @@ import numpy as np
 import optax
 from pydantic import PositiveFloat
 
-from jaxbert.data.masks import Masked, is_ordinary, mask, token_bits
+from jaxbert.data.layouts import RowsConfig
+from jaxbert.data.masking import MaskingConfig
+from jaxbert.data.masks import SAMPLE_DRAWS, Masked, is_ordinary, mask, token_bits
 from jaxbert.data.rows import Batch
+from jaxbert.errors import UserError
 from jaxbert.models.dropout import scrambled
 from jaxbert.models.electra import ElectraConfig
-from jaxbert.models.network import Params
+from jaxbert.models.network import NetworkConfig, Params
 from jaxbert.objectives import detection
 from jaxbert.objectives.base import ObjectiveConfig, Setup, TokenPrediction
 from jaxbert.objectives.masked_lm import MaskedLMConfig, at, encode
@@ -21,7 +24,6 @@ from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.training.objective import Result
 from jaxbert.training.tally import Tally, Totals
 
-_SAMPLE_DRAWS = 2
 _LEAST_AUC = 0.55
 _LEAST_GAIN = 0.1  # nats under the baseline
 
@@ -36,6 +38,11 @@ class ReplacedTokenConfig(ObjectiveConfig):
 
     def build(self, setup: Setup[Any]) -> "ReplacedToken":
         return ReplacedToken(self, setup)
+
+    def check_settings(self, network: NetworkConfig, rows: RowsConfig, masking: MaskingConfig) -> None:
+        super().check_settings(network, rows, masking)
+        if not masking.mask_share + masking.random_share:
+            raise UserError("With nothing hidden, the generator only copies. Raise masking.mask_share.")
 
 
 class Inputs(NamedTuple):
@@ -60,7 +67,7 @@ class ReplacedToken(TokenPrediction[ElectraConfig]):
 
     def corrupt(self, rows: Batch) -> tuple[Inputs, Totals]:
         masked = mask(rows, self.setup.masking, self.setup.tokenizer)
-        noise = at(masked.columns, jax.vmap(lambda row: token_bits(row, _SAMPLE_DRAWS, 2))(rows))
+        noise = at(masked.columns, jax.vmap(lambda row: token_bits(row, SAMPLE_DRAWS, 2))(rows))
         counts = self._token_counts(masked, rows.example_numbers)
         return Inputs(rows, masked, noise), counts | {"discriminator_loss": counts["tokens"]}
 
@@ -94,6 +101,10 @@ class ReplacedToken(TokenPrediction[ElectraConfig]):
     def metrics(self, tally: Tally) -> dict[str, float]:
         return super().metrics(tally) | detection.metrics(tally.sums["histogram"])
 
+    def cost(self, heldout: Mapping[str, float]) -> float:
+        """Not the summed loss, which a poor generator lowers."""
+        return heldout.get("generator_loss", 0) - heldout.get("auc", 0)
+
     def concerns(self, heldout: Mapping[str, float]) -> list[str]:
         found = []
         if heldout.get("auc", 1) < _LEAST_AUC:
@@ -105,7 +116,7 @@ class ReplacedToken(TokenPrediction[ElectraConfig]):
                 "The generator does no better than word frequencies, so its samples teach the discriminator little, "
                 "whatever the AUC."
             )
-        remedy = "A run begins so. If it lasts, try a larger batch, a lower rate or model.neighbour_init=true."
+        remedy = "A run begins so. If it lasts, try a larger batch, another rate or a wider generator."
         return [" ".join([*found, remedy])] if found else []
 
     def flops_per_token(self, seq_len: int) -> float:

@@ -44,14 +44,15 @@ class Model:
             raise UserError(f"--top-k must be 1 or more, not {top_k}.")
         if any("\ud800" <= character <= "\udfff" for character in text):
             raise UserError("The text is not valid UTF-8. Check the terminal's encoding.")
-        ids = np.array(tokenizer.encode_query(text))
+        query = tokenizer.encode_query(text)
+        ids = np.array(query.ids)
         if tokenizer.mask_id not in ids:
             raise UserError('The text has no [MASK] in it. Try: "The capital of France is [MASK]."')
         if len(ids) > weights.network.longest_input:
             raise UserError(f"The text has {len(ids)} tokens, and the model takes {weights.network.max_positions}.")
         self._weights.warn_of_untrained_positions(len(ids))
         columns = np.flatnonzero(ids == tokenizer.mask_id)[None]
-        logits = self._guess(self._parts, *self._padded([ids.tolist()], weights.network.longest_input), columns)
+        logits = self._guess(self._parts, self._padded([self._row(query)], weights.network.longest_input), columns)
         if logits is None:
             raise UserError(
                 f"{weights.name} has no masked-LM head or generator, so it cannot fill masks. Use a pretrained model; "
@@ -73,10 +74,10 @@ class Model:
         if isinstance(texts, str):
             return self.embed([texts])[0]
         limit = self._weights.network.longest_input
-        rows = [encoding.ids for encoding in self._weights.tokenizer.backend.encode_batch(list(texts))]
+        rows = [self._row(encoding) for encoding in self._weights.tokenizer.backend.encode_batch(list(texts))]
         if cut := sum(len(row) > limit for row in rows):
             console.warn(f"{cut} of {len(rows)} texts were cut to the model's {limit} tokens.")
-            rows = [row if len(row) <= limit else row[: limit - 1] + row[-1:] for row in rows]
+            rows = [row if len(row) <= limit else np.delete(row, slice(limit - 1, -1), axis=0) for row in rows]
         window = self._weights.network.max_positions or self._weights.trained_length
         self._weights.warn_of_untrained_positions(min(window, max(map(len, rows), default=0)))
         vectors = np.zeros((len(rows), self._weights.network.hidden_size), np.float32)
@@ -86,18 +87,22 @@ class Model:
             vectors[chosen] = self._mean_states([rows[index] for index in chosen], window)
         return vectors
 
-    def _mean_states(self, rows: list[list[int]], window: int) -> np.ndarray:
+    def _mean_states(self, rows: list[np.ndarray], window: int) -> np.ndarray:
         total, memory = np.zeros((len(rows), self._weights.network.hidden_size)), None
         for start in range(0, max(map(len, rows)), window):
-            ids, is_real = self._padded([row[start : start + window] for row in rows], window)
-            hidden, memory = self._read_on(self.params, ids, is_real, memory)
-            total += np.asarray(jnp.sum(hidden, axis=1, dtype=jnp.float32, where=is_real[..., None]))
+            tokens = self._padded([row[start : start + window] for row in rows], window)
+            hidden, memory = self._read_on(self.params, tokens, memory)
+            total += np.asarray(jnp.sum(hidden, axis=1, dtype=jnp.float32, where=tokens[1][..., None]))
         return total / np.array([[len(row)] for row in rows])
 
-    def _padded(self, rows: list[list[int]], longest: int) -> tuple[np.ndarray, np.ndarray]:
+    def _row(self, encoding: tokenizers.Encoding) -> np.ndarray:
+        """Each token's id and segment."""
+        return np.stack([encoding.ids, np.multiply(encoding.type_ids, self._weights.network.num_segments > 1)], axis=1)
+
+    def _padded(self, rows: list[np.ndarray], longest: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """To a power of two, so that few shapes are compiled."""
         lengths = np.array([len(row) for row in rows])
         is_real = np.arange(min(max(_SHORTEST, 2 ** int(lengths.max() - 1).bit_length()), longest)) < lengths[:, None]
-        ids = np.full(is_real.shape, self._weights.tokenizer.pad_id, np.int32)
-        ids[is_real] = np.concatenate(rows)
-        return ids, is_real
+        padded = np.full((*is_real.shape, 2), (self._weights.tokenizer.pad_id, 0), np.int32)
+        padded[is_real] = np.concatenate(rows)
+        return padded[..., 0], is_real, padded[..., 1]

@@ -15,7 +15,7 @@ from jaxbert.training.metrics_log import read_metrics
 _RECIPE_SECTIONS = ("model", "objective", "rows", "masking", "train", "optimizer")
 
 
-def model_card(weights: Weights, written: Written) -> str:
+def model_card(weights: Weights, written: Written, subfolder: str) -> str:
     class_name, release = written
     header: dict[str, Any] = {"library_name": "transformers", "tags": ["jaxbert", weights.network.architecture]}
     if "mlm_head" in release.params:
@@ -24,6 +24,7 @@ def model_card(weights: Weights, written: Written) -> str:
     paragraphs = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {class_name}, {size:,} parameters",
+        *[f"This is the {subfolder} of the model one folder up, whose recipe follows."] * bool(subfolder),
         *(_training(weights.run, weights.step or 0) if weights.run else [f"Converted from {_name(weights.name)}."]),
         "## Limits",
         untrained_positions(weights) or _length(weights),

@@ -145,10 +145,10 @@ class Tokenizer:
         )
         return copy
 
-    def encode_query(self, text: str) -> list[int]:
-        """Ids for a text in which [MASK] stands for a word and, for byte-level BPE, the space before it."""
+    def encode_query(self, text: str) -> tokenizers.Encoding:
+        """A text in which [MASK] stands for a word and, for byte-level BPE, the space before it."""
         mask = self.roles.mask
-        return self.backend.encode(re.sub(rf"\s*(\[MASK\]|{re.escape(mask)})", lambda _: mask, text)).ids
+        return self.backend.encode(re.sub(rf"\s*(\[MASK\]|{re.escape(mask)})", lambda _: mask, text))
 
     def gives_same_ids(self, other: "Tokenizer") -> bool:
         return self._behaviour() == other._behaviour()

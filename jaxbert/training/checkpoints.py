@@ -19,7 +19,7 @@ from jaxbert.training.step import State
 
 class CheckpointConfig(Settings):
     every: PositiveInt = 1000
-    keep: PositiveInt | None = 3  # the latest; the one with the lowest held-out loss stays too
+    keep: PositiveInt | None = 3  # the latest; the best one stays too
     max_memory_gb: NonNegativeFloat = 8.0  # recurrent memory larger than this is not saved
 
 
@@ -52,11 +52,11 @@ class Checkpoints:
         self._config = config
         policies = ocp.checkpoint_managers
         best = policies.BestN(
-            get_metric_fn=lambda metrics: -metrics["loss"], n=1, keep_checkpoints_without_metrics=False
+            get_metric_fn=lambda metrics: -metrics["cost"], n=1, keep_checkpoints_without_metrics=False
         )
         with self._reading(self._folder):
             options = ocp.CheckpointManagerOptions(
-                best_fn=lambda metrics: metrics["loss"],
+                best_fn=lambda metrics: metrics["cost"],
                 best_mode="min",
                 preservation_policy=config and policies.AnyPreservationPolicy([policies.LatestN(n=config.keep), best]),
                 cleanup_tmp_directories=config is not None,
@@ -71,10 +71,10 @@ class Checkpoints:
     def best_step(self) -> int | None:
         return self._manager.best_step()
 
-    def save(self, step: int, state: State, progress: dict[str, Any], heldout_loss: float | None) -> None:
+    def save(self, step: int, state: State, progress: dict[str, Any], cost: float | None) -> None:
         items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state, self.keeps_memory(state)).items()}
         args = ocp.args.Composite(**items, progress=ocp.args.JsonSave(progress))
-        metrics = None if heldout_loss is None else {"loss": heldout_loss}
+        metrics = None if cost is None else {"cost": cost}
         with _quiet_orbax():
             self._manager.save(step, args=args, metrics=metrics, force=True)
 

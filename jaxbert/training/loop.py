@@ -69,7 +69,9 @@ class Loop:
                     self._log(window, done)
                     scores = self.evaluate(state, done) if evaluates else {}
                     if saves:
-                        self.checkpoints.save(done, state, dict(self.spent), scores.get("loss"))
+                        self.checkpoints.save(
+                            done, state, dict(self.spent), self.step.objective.cost(scores) if scores else None
+                        )
                     window = _Window(flops_per_token)
         return state
 

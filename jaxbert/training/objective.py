@@ -50,6 +50,10 @@ class Objective(abc.ABC):
         """What to log. This runs on the host, so it can work out what does not add up."""
         return tally.means(self.weights)
 
+    def cost(self, heldout: Mapping[str, float]) -> float:
+        """The best checkpoint has the lowest."""
+        return heldout["loss"]
+
     def concerns(self, heldout: Mapping[str, float]) -> list[str]:
         """Warnings that these held-out metrics call for."""
         return []
@@ -60,6 +64,9 @@ class Feed(Protocol):
         """The rows at `places` in this step's global batch, as a tree of arrays."""
 
     def epochs(self, steps: int) -> float: ...
+
+    def steps_by_length(self, start: int, end: int) -> Mapping[int, float]:
+        """How many of these steps have rows of each length."""
 
 
 class Heldout(Protocol):

@@ -10,6 +10,7 @@ from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, is_vacant, local_path, write_whole
 from jaxbert.hub.architectures import ARCHITECTURES
+from jaxbert.hub.reading import read_release
 from jaxbert.hub.release import Release
 from jaxbert.hub.writing import write_release
 from jaxbert.runs.export_check import check_reloaded, run_probes
@@ -34,7 +35,9 @@ def export(model: PathLike, out: PathLike, overrides: Overrides = (), *, verify:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=folder if folder.exists() else folder.parent) as name:
         draft = Path(name)
-        checks = [_write_and_check(release, weights, draft / place, verify) for place, release in networks.items()]
+        checks = [_write_and_check(release, weights, draft, place, verify) for place, release in networks.items()]
+        if len(networks) > 1:
+            read_release(draft, "The export")  # they must also load as one
         folder.mkdir(exist_ok=True)
         # Nothing loads without config.json, so it goes last.
         for file in sorted(draft.iterdir(), key=lambda file: file.name == "config.json"):
@@ -50,10 +53,13 @@ def export(model: PathLike, out: PathLike, overrides: Overrides = (), *, verify:
     }
 
 
-def _write_and_check(release: Release, source: Weights, folder: Path, verify: bool) -> tuple[str, float, float | None]:
+def _write_and_check(
+    release: Release, source: Weights, root: Path, place: str, verify: bool
+) -> tuple[str, float, float | None]:
+    folder = root / place
     folder.mkdir(exist_ok=True)
     expected, written = run_probes(release), write_release(release, folder)
-    write_whole(folder / "README.md", model_card(source, written))
+    write_whole(folder / "README.md", model_card(source, written, place))
     reloaded, in_pytorch = check_reloaded(folder, written.release, expected), None
     if verify:
         from jaxbert.runs.pytorch_check import check_in_pytorch

@@ -51,6 +51,7 @@ class Origin:
             "fingerprint": digest.hexdigest()[:32],
             "trained_length": weights.trained_length,
             "network": weights.network.continued().model_dump(mode="json"),
+            "free_keys": weights.network.free_keys(weights.params),
         }
         return cls(record, weights)
 

@@ -36,7 +36,7 @@ def pretrain(
     if not names_a_network(config, overrides) and init is None:
         raise UserError(f"{config} describes no network. Give --init MODEL, or add a `model` section or `extends:`.")
     origin = None if init is None else Origin.of(init, run, store)
-    settings = config_for(store, config, overrides, origin.record["network"] if origin else None)
+    settings = config_for(store, config, overrides, origin.record if origin else None)
     check_folder(run, settings, store, origin)
     train, mesh = settings.train, Mesh(settings.mesh)
     mesh.check_batch(train.batch_size, train.accumulation)

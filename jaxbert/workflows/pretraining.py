@@ -22,33 +22,34 @@ class Pretraining:
 
 
 def config_for(
-    store: Store, config: PathLike, overrides: Overrides, network: Mapping[str, Any] | None = None
+    store: Store, config: PathLike, overrides: Overrides, origin: Mapping[str, Any] | None = None
 ) -> RunConfig:
-    """The store replaces the recipe's vocabulary size, and a given `network` its whole shape."""
+    """The store replaces the recipe's vocabulary size, and the record of an `origin` its whole shape."""
     changes = read_overrides(overrides)
     sections, asked = merged(read_config(config), changes), changes.get("model", {})
     model = sections.get("model", {})
-    size = max(store.tokenizer.size, network["vocab_size"] if network else 0)
+    size = max(store.tokenizer.size, origin["network"]["vocab_size"] if origin else 0)
     if asked.get("vocab_size", size) != size:
         raise UserError(
             f"model.vocab_size={asked['vocab_size']}, but the vocabulary for {store.path} has {size} entries. Leave "
             "the key out: the size is chosen by `jaxbert prepare`."
         )
-    if network:
-        model = _continued(network, model, asked)
+    if origin:
+        model = _continued(origin, model, asked)
     return RunConfig.parse(sections | {"model": model | {"vocab_size": size}})
 
 
-def _continued(network: Mapping[str, Any], recipe: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
-    """A trained network keeps its shape, but may take other dropout and a longer position table."""
-    model = {**network, **{key: value for key, value in recipe.items() if key.endswith("dropout")}}
+def _continued(origin: Mapping[str, Any], recipe: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """A trained network keeps its shape, but may take a longer position table, and settings such as dropout."""
+    network, free = origin["network"], origin["free_keys"]
+    model = {**network, **{key: value for key, value in recipe.items() if key in free}}
     if isinstance(positions := recipe.get("max_positions"), int | float) and network["max_positions"]:
         model["max_positions"] = max(positions, network["max_positions"])
     for key, value in asked.items():
         if key != "vocab_size" and model.setdefault(key, value) != value:
             raise UserError(
                 f"model.{key}={value}, but the network comes from --init, where it is {model[key]}. Leave the key "
-                "out: only dropout may change, and model.max_positions may grow."
+                f"out: only {', '.join(free)} may change, and max_positions may grow."
             )
     return model
 

@@ -48,6 +48,19 @@ def test_each_lane_reads_its_strip_in_order(tmp_path, monkeypatch, seed, seq_len
     assert 0.33 < np.mean(jumps) < 0.5
 
 
+def test_a_new_phase_reads_on_and_another_seed_starts_elsewhere(tmp_path):
+    store = counting_store(tmp_path, [[10] * 400])
+    feed = TrainingFeed(store, ROWS, TARGETS, [Phase(0, 16), Phase(10, 32)], 2, seed=0)
+    batches = [feed.batch(step, np.arange(1)) for step in (9, 10, 11)]
+    assert [(b.rows.input_ids[0, 0] - FIRST_ID, b.is_first[0]) for b in batches] == [
+        (72, False),
+        (80, True),
+        (96, False),
+    ]
+    other = TrainingFeed(store, ROWS, TARGETS, [Phase(0, 16)], 2, seed=1).batch(0, np.arange(1))
+    assert other.rows.input_ids[0, 0] > 2000 and other.is_first[0]
+
+
 def test_segments_meet_between_sentences_in_both_directions(tmp_path):
     feed = feed_of(counting_store(tmp_path, [[5] * 800]), 48, 8)
     for step in range(20):

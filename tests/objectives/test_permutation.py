@@ -99,7 +99,7 @@ def test_a_target_is_seen_only_by_the_targets_after_it(built, predict):
 def test_a_query_with_nothing_to_see_does_not_see_itself(store):
     built = Built(store, "xlnet/smoke", NO_DROPOUT | {"model.memory_length": 0})
     network, params, speed = built.config.model, built.random_params(), built.config.speed
-    guess = jax.jit(lambda ids: network.guess(params, ids, np.ones((1, 2)), np.array([[0, 1]]), speed))
+    guess = jax.jit(lambda ids: network.guess(params, (ids, None, None), np.array([[0, 1]]), speed))
     np.testing.assert_array_equal(guess(np.array([[7, 8]])), guess(np.array([[9, 10]])))
 
 
@@ -165,18 +165,20 @@ class TestAnyLength:
         assert len(tokenizer(texts[0])["input_ids"]) > 2048
         for text, found in zip(texts, jaxbert.load(export).embed(texts), strict=True):
             states, mems = [], None
-            for window in tokenizer(text, return_tensors="pt")["input_ids"].split(128, dim=1):
-                state, mems = oracle(window, mems=mems)[:2]
+            inputs = tokenizer(text, return_tensors="pt")
+            for start in range(0, inputs["input_ids"].shape[1], 128):
+                state, mems = oracle(**{k: v[:, start : start + 128] for k, v in inputs.items()}, mems=mems)[:2]
                 states.append(state[0].detach())
             np.testing.assert_allclose(found, torch.cat(states).mean(0), atol=1e-4)
 
     def test_fill_mask_asks_the_query_stream(self, export):
         text, tokenizer = "The [MASK] paints [MASK].", transformers.AutoTokenizer.from_pretrained(export)
-        ids = tokenizer(text, return_tensors="pt")["input_ids"]
+        inputs = tokenizer(text, return_tensors="pt")
+        ids = inputs["input_ids"]
         assert tokenizer.convert_ids_to_tokens(ids[0])[-2:] == ["[SEP]", "[CLS]"] and tokenizer.padding_side == "left"
         is_mask = ids[0] == tokenizer.mask_token_id
         logits = transformers.XLNetLMHeadModel.from_pretrained(export)(
-            ids,
+            **inputs,
             perm_mask=is_mask.float().expand(1, len(is_mask), -1),
             target_mapping=torch.eye(len(is_mask))[None, is_mask],
         ).logits[0]

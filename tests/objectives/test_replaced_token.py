@@ -9,10 +9,14 @@ import jaxbert
 from jaxbert import UserError
 from jaxbert.hub.release import Release
 from jaxbert.hub.writing import write_release
+from jaxbert.models.electra import ElectraConfig
 from jaxbert.objectives import detection
 from jaxbert.objectives.replaced_token import sample
+from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.weights import open_weights
 from jaxbert.training.tally import Tally
+from jaxbert.workflows.origin import Origin
+from jaxbert.workflows.pretraining import config_for
 from tests.building import Built
 from tests.corpora import FIRST_ID, numbered_tokenizer
 from tests.oracles import assert_same_gradients, dense_labels, filled, longs
@@ -111,6 +115,16 @@ def test_extreme_bfloat16_logits_give_valid_samples():
     assert sample(logits, np.uint32([[0, 0], [2**32 - 1, 7]]), numbered_tokenizer(50)).tolist() == [17, 17]
 
 
+@pytest.mark.parametrize("hidden", [128, 256, 512, 768, 1024])
+def test_a_generators_shape_follows_from_its_width_alone(hidden):
+    for fraction in np.linspace(0.01, 1, 100):
+        shape = {"hidden_size": hidden, "num_heads": hidden // 64, "mlp_size": 4 * hidden}
+        generator = ElectraConfig(**shape, generator_fraction=fraction).generator()
+        again = ElectraConfig(**shape, generator_fraction=generator.hidden_size / hidden).generator()
+        assert (again.num_heads, again.mlp_size) == (generator.num_heads, generator.mlp_size)
+        assert generator.hidden_size % generator.num_heads == 0
+
+
 class TestTwoFolders:
     @pytest.fixture
     def export(self, built, store, tmp_path):
@@ -132,10 +146,12 @@ class TestTwoFolders:
             {c["token"]: c["score"] for c in expected}, abs=1e-5
         )
 
-    def test_a_discriminator_alone_says_that_it_needs_a_generator(self, export):
+    def test_a_discriminator_alone_says_that_it_needs_a_generator_and_may_get_any(self, export, store):
         (export / "generator").rename(export / "elsewhere")
         with pytest.raises(UserError, match="needs its generator"):
             jaxbert.fill_mask(export, "The cat [MASK].")
+        origin = Origin.of(export, RunFolder(export / "run"), store).record
+        assert config_for(store, "electra/base", {"train.seq_len": 48}, origin).model.generator_fraction == 0.3333
 
     @pytest.mark.parametrize(
         ("changes", "message"), [({}, "other embeddings"), ({"intermediate_size": 9}, "mlp_size=9")]

@@ -90,4 +90,4 @@ def test_a_typed_mask_takes_the_place_of_one_word_and_adds_no_token(stores, kind
     whole = tokenizer.backend.encode("The cat paints the river.")
     replaced = [index for index, (start, end) in enumerate(whole.offsets) if start >= 7 and 7 < end <= 14]
     expected = [*whole.ids[: replaced[0]], tokenizer.mask_id, *whole.ids[replaced[-1] + 1 :]]
-    assert tokenizer.encode_query("The cat [MASK] the river.") == expected
+    assert tokenizer.encode_query("The cat [MASK] the river.").ids == expected
