@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import loader, preparing, training
+from benchmarks import finetuning, loader, preparing, training
 
 PARTS = ("training", "loader", "prepare")
 
@@ -19,6 +19,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=8, help="timed steps in a round")
     parser.add_argument("--text", type=Path, help="a corpus file for `prepare`, in place of generated text")
+    parser.add_argument("--sst2", type=Path, help="a folder with SST-2; times fine-tuning, and nothing else")
     options = parser.parse_args()
     shape = training.SHAPES[options.shape]
     with tempfile.TemporaryDirectory() as name:
@@ -28,10 +29,11 @@ def main() -> None:
             "training": training.run(
                 scratch, shape._replace(rows=options.rows or shape.rows), options.rounds, options.steps
             ),
+            "finetuning": finetuning.run(options.sst2, options.rounds),
             "loader": loader.run(scratch),
             "prepare": preparing.run(scratch, options.text, options.rounds),
         }
-        for part in [options.only] if options.only else PARTS:
+        for part in ["finetuning"] if options.sst2 else [options.only] if options.only else PARTS:
             for result in parts[part]:
                 print(json.dumps(result), flush=True)
 

@@ -14,8 +14,11 @@ _HOMES = {
     "evaluate": "jaxbert.workflows.evaluate",
     "export": "jaxbert.workflows.export",
     "fill_mask": "jaxbert.workflows.load",
+    "finetune": "jaxbert.workflows.finetune",
+    "glue": "jaxbert.workflows.glue",
     "inspect": "jaxbert.workflows.inspect",
     "load": "jaxbert.workflows.load",
+    "predict": "jaxbert.workflows.predict",
     "prepare": "jaxbert.workflows.prepare",
     "pretrain": "jaxbert.workflows.pretrain",
 }

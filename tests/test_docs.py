@@ -5,6 +5,7 @@ import pytest
 
 import jaxbert
 from jaxbert.objectives import OBJECTIVES
+from jaxbert.tasks import TASKS
 from tests.tiny import TINY
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -22,6 +23,9 @@ def test_the_example_objective_trains(store, tmp_path, monkeypatch):
 
 
 def test_the_config_page_lists_every_key():
-    recipes = map(jaxbert.configs, jaxbert.configs())
+    recipes = [
+        *map(jaxbert.configs, jaxbert.configs()),
+        *(jaxbert.configs("finetune/bert", {"task.name": n}) for n in TASKS),
+    ]
     keys = {f"{section}.{key}" for recipe in recipes for section, values in recipe.items() for key in values}
     assert set(re.findall(r"^\| `(\w+\.\w+)`", (DOCS / "config.md").read_text("utf-8"), re.MULTILINE)) == keys

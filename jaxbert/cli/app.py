@@ -35,6 +35,11 @@ Config = Annotated[str, _argument("CONFIG", "A name such as roberta/base, or a Y
 Model = Annotated[str, _argument("MODEL", "A run folder, RUN@STEP, RUN@best, a Hugging Face folder or a hub id.")]
 Overrides = Annotated[list[str] | None, _argument("[KEY=VALUE]...", "Changes to the config.")]
 Data = Annotated[list[str], _option("FOLDER", "What `jaxbert prepare` wrote.")]
+TextFields = Annotated[list[str] | None, _option("NAME", "The text's column, if it is not obvious. Twice for a pair.")]
+LabelField = Annotated[str | None, _option("NAME", "The label's column, if it is not obvious.")]
+Encoding = Annotated[str, _option("NAME", "The encoding of the files.")]
+Seeds = Annotated[int, _option("N", "Train with so many seeds, and report the median.")]
+_TASKS = "classification, regression, tagging, squad, or a GLUE task such as sst2."
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 
 
@@ -75,7 +80,7 @@ def prepare(
     strip_accents: Annotated[bool, typer.Option("--strip-accents", help="Train one that drops accents.")] = False,
     heldout: Annotated[list[str] | None, _option("SOURCE", "Default: 5% of the text, as whole documents.")] = None,
     text_field: Annotated[str, _option("NAME", "The field of JSON Lines that holds the text.")] = "text",
-    encoding: Annotated[str, _option("NAME", "The encoding of the files.")] = "utf-8",
+    encoding: Encoding = "utf-8",
     language: Annotated[str, _option("CODE", "Whose rules split sentences; en serves Chinese too.")] = "en",
     dictionary: Annotated[str | None, _option("FILE", "Chinese words to keep whole, one a line.")] = None,
     add_words: Annotated[str | None, _option("FILE", "Words to add to the vocabulary, one a line.")] = None,
@@ -115,9 +120,70 @@ def pretrain(
 
 
 @app.command()
-def evaluate(model: Model, data: Data, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Score a model on held-out text, beside the word-frequency baseline."""
-    _print(jaxbert.evaluate(model, _only(data), overrides or ()), as_json, show.scores)
+def finetune(
+    model: Model,
+    task: Annotated[str, _option("TASK", _TASKS)],
+    train: Annotated[str, _option("FILE", "The labelled examples to learn from.")],
+    dev: Annotated[str, _option("FILE", "Others, which choose the best checkpoint.")],
+    out: Annotated[str, _option("RUN", "The run folder.")],
+    overrides: Overrides = None,
+    text_field: TextFields = None,
+    label_field: LabelField = None,
+    encoding: Encoding = "utf-8",
+    seeds: Seeds = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model on a task. The same command again resumes it."""
+    columns = {"text_field": text_field or (), "label_field": label_field, "encoding": encoding}
+    _print(jaxbert.finetune(model, task, train, dev, out, overrides or (), seeds=seeds, **columns), as_json, show.seeds)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    overrides: Overrides = None,
+    data: Annotated[list[str] | None, _option("FOLDER", "What `jaxbert prepare` wrote.")] = None,
+    task: Annotated[str | None, _option("TASK", f"{_TASKS} Default: the model's own.")] = None,
+    dev: Annotated[str | None, _option("FILE", "Labelled examples.")] = None,
+    text_field: TextFields = None,
+    label_field: LabelField = None,
+    encoding: Encoding = "utf-8",
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on held-out text (--data) or on a task (--dev)."""
+    columns = {"text_field": text_field or (), "label_field": label_field, "encoding": encoding}
+    result = jaxbert.evaluate(model, _only(data) if data else None, overrides or (), task=task, dev=dev, **columns)
+    _print(result, as_json, show.scores)
+
+
+@app.command()
+def glue(
+    models: Annotated[
+        list[str], _argument("MODEL... [KEY=VALUE]...", "Models or checkpoints, and changes to the config.")
+    ],
+    tasks_dir: Annotated[str, _option("DIR", "Holds CoLA, SST-2 and the others, or some of them.")],
+    out: Annotated[str, _option("DIR", "Where each run's folder goes.")],
+    seeds: Seeds = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Fine-tune on each GLUE task and print one table. The same command again resumes."""
+    overrides = [word for word in models if "=" in word and not Path(word.rpartition("@")[0] or word).exists()]
+    names = [word for word in models if word not in overrides]
+    _print(jaxbert.glue(names, tasks_dir, out, overrides, seeds=seeds), as_json, show.glue)
+
+
+@app.command()
+def predict(
+    model: Model,
+    file: Annotated[str, _argument("FILE", "Examples, in the task's format; labels are not needed.")],
+    overrides: Overrides = None,
+    text_field: TextFields = None,
+    encoding: Encoding = "utf-8",
+    as_json: AsJson = False,
+) -> None:
+    """Print a fine-tuned model's answer for each example, as a line of JSON."""
+    result = jaxbert.predict(model, file, overrides or (), text_field=text_field or (), encoding=encoding)
+    _print(result, as_json, show.json_lines)
 
 
 @app.command()

@@ -1,5 +1,8 @@
 """Results for people to read, on standard output."""
 
+import codecs
+import json
+import sys
 from typing import Any
 
 import yaml
@@ -24,10 +27,54 @@ def config(sections: dict[str, Any]) -> None:
 
 def scores(values: dict[str, Any]) -> None:
     fields(values)
-    if values["masked_loss"] is not None:
+    if values.get("masked_loss") is not None:
         gain = values["unigram_loss"] - values["masked_loss"]
         side = "under" if gain > 0 else "over"
         _console.print(f"masked_loss is {abs(gain):.2f} nats {side} the word-frequency baseline.", style="bold")
+
+
+def seeds(result: dict[str, Any]) -> None:
+    names = list(result["spread"])
+    rows = [
+        [
+            str(run["seed"]),
+            *(f"{run[name]:.4f}" for name in names),
+            f"{run['step']:,}",
+            run["model"] + "  FAILED" * run["failed"],
+        ]
+        for run in result["runs"]
+    ]
+    if len(rows) > 1:
+        rows += [
+            [title, *(f"{values[name]:.4f}" for name in names), "", ""]
+            for title, values in (("median", result), ("spread", result["spread"]))
+        ]
+    _console.print(f"{result['task']}: the best checkpoint on {result['examples']:,} dev examples")
+    _table(["seed", *names, "step", "model"], rows)
+
+
+def glue(models: list[dict[str, Any]]) -> None:
+    def cell(model: dict[str, Any], task: str) -> str:
+        result = model["tasks"][task]
+        scores = "/".join(f"{100 * score:.1f}" for score in result["by_dev_file"].values())
+        return scores + "!" * any(run["failed"] for run in result["runs"])
+
+    tasks = list(models[0]["tasks"])
+    rows = [[model["model"], *(cell(model, task) for task in tasks), f"{100 * model['mean']:.1f}"] for model in models]
+    _table(["model", *tasks, "mean"], rows)
+    _console.print(
+        "Dev sets, in percent: the mean of each task's official metrics. ! marks a seed that failed.", style="dim"
+    )
+
+
+def json_lines(values: list[dict[str, Any]]) -> None:
+    for value in values:
+        line = json.dumps(value, ensure_ascii=False)
+        print(
+            line
+            if line.isprintable() and codecs.lookup(sys.stdout.encoding or "ascii").name == "utf-8"
+            else json.dumps(value)
+        )
 
 
 def predictions(masks: list[list[dict[str, Any]]]) -> None:
@@ -52,6 +99,13 @@ def rows(inspected: list[list[dict[str, Any]]]) -> None:
                 f"\nrow {row_number}, example {number}: {len(example['tokens'])} tokens{label}", style="bold"
             )
             _console.print(Text().join(map(_token, example["tokens"]))[1:])
+
+
+def _table(header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        _console.print(_printable(line.rstrip()), style="bold" if row is header else None)
 
 
 def _token(token: dict[str, Any]) -> Text:

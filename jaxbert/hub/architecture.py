@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from jaxbert.errors import UserError
-from jaxbert.hub.release import Release, Task
+from jaxbert.hub.release import Release, TaskHead
 from jaxbert.hub.tensor_names import NameTable
 
 _ACTIVATIONS_OUT = {"gelu": "gelu", "gelu_tanh": "gelu_new", "relu": "relu"}
@@ -67,5 +67,5 @@ class Architecture:
     def task_class(self, kind: str) -> str:
         return f"{self.class_name}For{kind}"
 
-    def table(self, task: Task | None) -> NameTable:
+    def table(self, task: TaskHead | None) -> NameTable:
         return NameTable({**self.names, **(self.task_names[task.kind] if task else {})})

@@ -15,12 +15,13 @@ from jaxbert.folders import read_json
 from jaxbert.hub.architecture import Architecture
 from jaxbert.hub.architectures import ARCHITECTURES
 from jaxbert.hub.download import model_folder
-from jaxbert.hub.release import PARTS, Release, Task
+from jaxbert.hub.release import PARTS, Release, TaskHead
 from jaxbert.hub.tensor_files import read_tensors
 from jaxbert.hub.tensor_names import Tensors
 from jaxbert.hub.tokenizer_files import read_tokenizer
 from jaxbert.models import NETWORKS
-from jaxbert.models.network import NetworkConfig, Params
+from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
+from jaxbert.models.task_heads import Head
 
 _USUAL_LENGTH = 512
 _OLD_ENDINGS = {".gamma": ".weight", ".beta": ".bias"}
@@ -83,12 +84,15 @@ def read_release(root: Path, name: str) -> tuple[Release, str]:
     return release, report
 
 
-def _task(architecture: Architecture, config: Mapping[str, Any]) -> Task | None:
+def _task(architecture: Architecture, config: Mapping[str, Any]) -> TaskHead | None:
     kinds = {architecture.task_class(kind).rpartition("For")[2]: kind for kind in architecture.task_names}
     if not (kind := kinds.get((config.get("architectures") or [""])[0].rpartition("For")[2])):
         return None
     names = config.get("id2label") or {str(id_): f"LABEL_{id_}" for id_ in range(config.get("num_labels", 2))}
-    return Task(kind, tuple(str(names[id_]) for id_ in sorted(names, key=int)), config.get("problem_type"))
+    labels = tuple(str(names[id_]) for id_ in sorted(names, key=int))
+    # `transformers` copies unknown keys into a model that it fine-tunes anew, where they would be stale.
+    own = {} if "transformers_version" in config else config.get("jaxbert_task", {})
+    return TaskHead(kind, labels, config.get("problem_type"), **own)
 
 
 def _under_usual_names(tensors: Tensors, architecture: Architecture) -> Tensors:
@@ -106,11 +110,11 @@ def _under_usual_names(tensors: Tensors, architecture: Architecture) -> Tensors:
     return renamed
 
 
-def _take_parts(tensors: Tensors, architecture: Architecture, network: NetworkConfig, task: Task | None) -> Params:
+def _take_parts(tensors: Tensors, architecture: Architecture, network: NetworkConfig, task: TaskHead | None) -> Params:
     """Every part whose tensors are all there. What it uses, it removes from `tensors`."""
     table = architecture.table(task)
     params: Params = {}
-    shapes = _shapes(architecture, network, task)
+    shapes = _shapes(network, task)
     for part in filter(table.has, PARTS):
         wanted = table.names({part: shapes[part]})
         missing = [name for name in wanted if name not in tensors]
@@ -125,21 +129,22 @@ def _take_parts(tensors: Tensors, architecture: Architecture, network: NetworkCo
                 if tensors[name].shape != shape:
                     raise UserError(f"Its {name} has the shape {tensors[name].shape}, and config.json implies {shape}.")
             params |= table.to_params({name: tensors.pop(name) for name in wanted}, {part: shapes[part]})
+    if task and "task_head" in params and "pooler" not in params and _head(network, task).uses_pooler:
+        raise UserError("Its classifier reads a pooler, which its weights lack. Is the file whole?")
     if stray := [name for name in tensors if name.startswith(f"{architecture.prefix}.") and ".pooler." not in name]:
         raise UserError(f"Its encoder has tensors that config.json does not account for: {_some(stray)}.")
     return params
 
 
-def _shapes(architecture: Architecture, network: NetworkConfig, task: Task | None) -> Params:
-    shapes = nn.unbox(jax.eval_shape(network.init_parts, jax.random.key(0)))
-    if task:
-        widths = {"dense": network.hidden_size, "out": len(task.labels)}
-        shapes["task_head"] = {
-            layer: {"kernel": np.empty((network.hidden_size, width)), "bias": np.empty(width)}
-            for layer, width in widths.items()
-            if f"task_head/{layer}" in architecture.task_names[task.kind]
-        }
-    return shapes
+def _shapes(network: NetworkConfig, task: TaskHead | None) -> Params:
+    def init(key: jax.Array) -> Params:
+        return network.init_parts(key) | (_head(network, task).init(key) if task else {})
+
+    return nn.unbox(jax.eval_shape(init, jax.random.key(0)))
+
+
+def _head(network: NetworkConfig, task: TaskHead) -> Head:
+    return Head(network, task.kind, len(task.labels), SpeedConfig())
 
 
 def _other_modules(root: Path) -> list[str]:

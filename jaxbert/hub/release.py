@@ -1,6 +1,7 @@
 """What a Hugging Face folder holds, in our terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from jaxbert.models.network import NetworkConfig, Params
 from jaxbert.text.tokenizer import Tokenizer
@@ -19,12 +20,15 @@ PARTS = {
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskHead:
     """What a fine-tuned head predicts."""
 
     kind: str  # as in the class's name, such as "SequenceClassification"
     labels: tuple[str, ...]
     problem_type: str | None = None
+    # Of a head that jaxbert trained: the rest of its `task` section, and the length of its rows.
+    settings: dict[str, Any] = field(default_factory=dict)
+    seq_len: int | None = None
 
 
 @dataclass(frozen=True)
@@ -33,4 +37,4 @@ class Release:
     params: Params  # "encoder", and whichever other PARTS it has
     tokenizer: Tokenizer
     trained_length: int
-    task: Task | None = None
+    task: TaskHead | None = None

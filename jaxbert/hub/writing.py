@@ -63,6 +63,7 @@ def _common_config(release: Release, class_name: str) -> dict[str, Any]:
         config["id2label"] = dict(enumerate(task.labels))
         config["label2id"] = {label: id_ for id_, label in enumerate(task.labels)}
         config["problem_type"] = task.problem_type
+        config["jaxbert_task"] = {"settings": task.settings, "seq_len": task.seq_len}
     return config
 
 

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from jaxbert.models.bert import BertConfig
 from jaxbert.models.heads import MaskedLMHead
 from jaxbert.models.layers import INITIALIZERS
-from jaxbert.models.network import ActivationName, Ids, InitializerName, SpeedConfig
+from jaxbert.models.network import ActivationName, Ids, InitializerName, SpeedConfig, TextHead
 
 
 class RobertaConfig(BertConfig):
@@ -20,6 +20,8 @@ class RobertaConfig(BertConfig):
     norm_epsilon: PositiveFloat = 1e-5
     initializer: InitializerName = "normal"
     position_offset: PositiveInt = 2  # the padding id + 1 in released models
+
+    text_head = TextHead("tanh", dropout=0)
 
     @property
     def first_position(self) -> int:
@@ -48,6 +50,8 @@ class DistilBertConfig(BertConfig):
     # `transformers` has no setting for these two.
     num_segments: Literal[0] = 0
     norm_epsilon: float = Field(1e-12, ge=1e-12, le=1e-12)
+
+    text_head = TextHead("relu", dropout=0.2)
 
     @property
     def attention_out_dropout(self) -> float:

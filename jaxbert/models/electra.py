@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from jaxbert.models.bert import BertConfig
 from jaxbert.models.heads import Classifier, MaskedLMHead
 from jaxbert.models.layers import INITIALIZERS, Initializer
-from jaxbert.models.network import ActivationName, Ids, Params, SpeedConfig, Tokens, apply
+from jaxbert.models.network import ActivationName, Ids, Params, SpeedConfig, TextHead, Tokens, apply
 
 _GLOROT = jax.nn.initializers.glorot_uniform()
 
@@ -22,6 +22,7 @@ class ElectraConfig(BertConfig):
     generator_fraction: float = Field(default=0.25, gt=0, le=4)
 
     parts: ClassVar[tuple[str, ...]] = (*BertConfig.parts, "discriminator_head", "generator", "generator_head")
+    text_head = TextHead("gelu")
 
     @property
     def embedding_width(self) -> int:

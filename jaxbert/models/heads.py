@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxbert.models.dropout import Dropout
 from jaxbert.models.layers import ACTIVATIONS, Initializer, dense, layer_norm, shard_rows
 from jaxbert.models.network import SpeedConfig
 
@@ -58,10 +59,12 @@ class Classifier(nn.Module):
     speed: SpeedConfig
     activation: str | None = None
     init_hidden: Initializer | None = None
+    dropout: float = 0.0
 
     @nn.compact
     def __call__(self, x: Float[Array, "*rows hidden"]) -> Float[Array, "*rows classes"]:
         if self.activation:
             layer = dense(x.shape[-1], ("embed", "head"), self.init_hidden or self.init_weights, self.speed, "dense")
             x = ACTIVATIONS[self.activation](layer(x))
+        x = Dropout(self.dropout)(x)
         return dense(self.classes, ("embed", "classes"), self.init_weights, self.speed, "out")(x).astype(jnp.float32)

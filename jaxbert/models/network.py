@@ -2,7 +2,7 @@
 
 import abc
 import sys
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -52,6 +52,13 @@ class SpeedConfig(Settings):
         return jax.default_backend() == "cpu" if self.layers == "auto" else self.layers == "unroll"
 
 
+class TextHead(NamedTuple):
+    """What a family puts between a text's summary token and the linear layer that classifies it."""
+
+    activation: str | None = None  # of a new hidden layer; with none, the pretrained pooler takes its place
+    dropout: float = 0.1
+
+
 class NetworkConfig(Settings):
     """An encoder and its heads. Their parameters are a dictionary of `parts`, of which a model may lack some."""
 
@@ -70,6 +77,7 @@ class NetworkConfig(Settings):
     initializer: InitializerName = "truncated_normal"
 
     parts: ClassVar[tuple[str, ...]]
+    text_head: ClassVar[TextHead] = TextHead()
     summary_is_last: ClassVar[bool] = False  # whether the token that stands for a whole text ends it
 
     @model_validator(mode="after")

@@ -13,7 +13,17 @@ from jaxbert.errors import UserError
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.heads import TiedOutput
 from jaxbert.models.layers import ACTIVATIONS, INITIALIZERS, Axes, dense, layer_norm, look_up, shard_rows
-from jaxbert.models.network import Hidden, Ids, InitializerName, NetworkConfig, Params, SpeedConfig, Tokens, apply
+from jaxbert.models.network import (
+    Hidden,
+    Ids,
+    InitializerName,
+    NetworkConfig,
+    Params,
+    SpeedConfig,
+    TextHead,
+    Tokens,
+    apply,
+)
 from jaxbert.models.relative_attention import View, attention_weights, sinusoids
 from jaxbert.models.stack import run_layers
 from jaxbert.text.tokenizer import Tokenizer
@@ -40,6 +50,7 @@ class XLNetConfig(NetworkConfig):
     memory_length: NonNegativeInt = 384
 
     parts: ClassVar[tuple[str, ...]] = ("encoder", "lm_head")
+    text_head = TextHead("tanh")
     summary_is_last: ClassVar[bool] = True
 
     @model_validator(mode="after")

@@ -15,9 +15,9 @@ from jaxbert.data.masks import Masked
 from jaxbert.errors import UserError
 from jaxbert.models import NETWORKS
 from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
-from jaxbert.objectives.losses import cross_entropy
 from jaxbert.settings import Settings
 from jaxbert.text.tokenizer import Tokenizer
+from jaxbert.training.losses import cross_entropy
 from jaxbert.training.objective import Objective
 from jaxbert.training.tally import Totals
 

@@ -15,8 +15,8 @@ from jaxbert.errors import UserError
 from jaxbert.models.bert import BertConfig
 from jaxbert.models.network import Params, apply
 from jaxbert.objectives.base import Setup
-from jaxbert.objectives.losses import cross_entropy
 from jaxbert.objectives.masked_lm import Inputs, MaskedLM, MaskedLMConfig, at
+from jaxbert.training.losses import cross_entropy
 from jaxbert.training.tally import Totals
 
 _FEWEST_LABELLED = 0.1

@@ -11,6 +11,7 @@ from jaxbert.hub.reading import read_release
 from jaxbert.hub.release import Release
 from jaxbert.models.bert import BertConfig
 from jaxbert.models.network import Params, SpeedConfig, apply
+from jaxbert.models.task_heads import Head
 
 Probe = tuple[str] | tuple[str, str]
 _TOLERANCE = 1e-4  # of the largest value: above float32's rounding, and below the wrong form of GELU
@@ -66,6 +67,9 @@ def run_probes(release: Release) -> Outputs:
         if "pair_head" in params and isinstance(network, BertConfig):
             pooled = apply(network.pooler(speed), params["pooler"], hidden[:, 0])
             values["pair logits"] = apply(network.pair_head(speed), params["pair_head"], pooled)
+        if task := release.task:
+            logits = Head(network, task.kind, len(task.labels), speed).logits(params, hidden, is_real)
+            values["task logits"] = logits if logits.ndim == 2 else logits * is_real[..., None]
         return values
 
     # A row at a time, since attention over a long position table takes much memory.

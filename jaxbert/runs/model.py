@@ -13,7 +13,13 @@ import tokenizers
 from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.models.network import Params, SpeedConfig
+from jaxbert.runs.finetuned import predictor_for, task_of, usual_length
 from jaxbert.runs.weights import Weights
+from jaxbert.tasks.base import Task
+from jaxbert.tasks.examples import Examples
+from jaxbert.tasks.predictor import Predictor
+from jaxbert.training.mesh import Mesh, MeshConfig
+from jaxbert.training.train_config import BatchConfig
 
 _BATCH_SIZE = 32
 _SHORTEST = 16
@@ -65,6 +71,23 @@ class Model:
             ]
             for scores in np.asarray(jax.nn.softmax(logits[0]))
         ]
+
+    def predict(self, inputs: str | Sequence[Any]) -> Any:
+        """A fine-tuned model's prediction for each of `inputs`, or for one string.
+
+        An input is a text or a pair; for tagging, a text or its words; for answering, (question, context).
+        """
+        task, predictor = self._finetuned
+        if isinstance(inputs, str):
+            return self.predict([inputs])[0]
+        rows = [task.example(given, f"Input {number}") for number, given in enumerate(inputs, 1)]
+        return predictor(Examples("The inputs", rows))[0] if rows else []
+
+    @functools.cached_property
+    def _finetuned(self) -> tuple[Task, Predictor]:
+        task = task_of(self._weights, None)
+        batch = BatchConfig.parse("train", {"seq_len": usual_length(self._weights, task)})
+        return task, predictor_for(self._weights, task, batch, Mesh(MeshConfig()), self._speed)
 
     def embed(self, texts: str | Sequence[str]) -> np.ndarray:
         """The mean of each text's last hidden states: [texts, hidden], or [hidden] for one string.

@@ -1,6 +1,7 @@
 """The README.md of an exported model."""
 
 import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,24 @@ from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.weights import Weights
 from jaxbert.training.metrics_log import read_metrics
 
-_RECIPE_SECTIONS = ("model", "objective", "rows", "masking", "train", "optimizer")
+_PIPELINES = {
+    "SequenceClassification": "text-classification",
+    "TokenClassification": "token-classification",
+    "QuestionAnswering": "question-answering",
+}
+# What the data was and what the figures mean: for a corpus, and for a task.
+_DATA = (
+    (
+        "{tokens:,} tokens in {sentences:,} sentences and {documents:,} documents.",
+        "Losses are in nats, on the recipe's own rows and masks. `masked_loss` counts the targets whose token was "
+        "hidden, and `unigram_loss` is what word frequencies alone score on those.",
+    ),
+    (
+        "{examples:,} training examples, and {dev_examples:,} in the dev set.",
+        "These are on the dev set. If it chose this checkpoint, expect a little less on new data.",
+    ),
+)
+_RECIPE_SECTIONS = ("model", "objective", "task", "rows", "masking", "train", "optimizer")
 
 
 def model_card(weights: Weights, written: Written, subfolder: str) -> str:
@@ -20,6 +38,8 @@ def model_card(weights: Weights, written: Written, subfolder: str) -> str:
     header: dict[str, Any] = {"library_name": "transformers", "tags": ["jaxbert", weights.network.architecture]}
     if "mlm_head" in release.params:
         header |= {"pipeline_tag": "fill-mask", "mask_token": weights.tokenizer.roles.mask}
+    if release.task:
+        header["pipeline_tag"] = _PIPELINES[release.task.kind]
     size = sum(leaf.size for leaf in jax.tree.leaves(release.params))
     paragraphs = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
@@ -50,24 +70,24 @@ def _length(weights: Weights) -> str:
 def _training(run: RunFolder, step: int) -> list[str]:
     manifest, config = run.manifest(), run.config()
     lines = {line["split"]: line for line in read_metrics(run.path) if line["step"] == step}
-    data = manifest["data"]
     start = _continued_from(manifest["init"]) if manifest["init"] else "Pretrained from nothing"
+    of_steps = f" of {config['train']['steps']:,}" if config["train"]["steps"] else ""
     seen = f", which saw {lines['train']['tokens']:,} tokens" if "train" in lines else ""
     scores = [
         f"| `{name}` | {value:.4f} |" for name, value in lines.get("heldout", {}).items() if isinstance(value, float)
     ]
-    recipe = yaml.safe_dump({name: config[name] for name in _RECIPE_SECTIONS}, sort_keys=False)
+    data, meaning = _DATA["task" in config]
+    recipe = yaml.safe_dump({name: config[name] for name in _RECIPE_SECTIONS if name in config}, sort_keys=False)
     return [
-        f"{start} with jaxbert and the recipe {_name(manifest['recipe'])}. This is step {step:,} of "
-        f"{config['train']['steps']:,}{seen}.",
+        f"{start} with jaxbert and the recipe {_name(manifest['recipe'])}. This is step {step:,}{of_steps}{seen}.",
         "## Data",
-        f"{data['tokens']:,} tokens in {data['sentences']:,} sentences and {data['documents']:,} documents.",
+        data.format(**manifest["data"]),
         "## Held-out figures",
         "\n".join(["| Measure | Value |", "|---|---|", *scores]) if scores else "None were recorded.",
-        "Losses are in nats, on the recipe's own rows and masks. `masked_loss` counts the targets whose token was "
-        "hidden, and `unigram_loss` is what word frequencies alone score on those.",
+        meaning,
         "## Recipe",
-        f"```yaml\n{recipe}```",
+        # Indented, since a user's label could end a fence.
+        textwrap.indent(recipe.rstrip(), "    "),
     ]
 
 

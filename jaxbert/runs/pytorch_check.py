@@ -39,6 +39,9 @@ def check_in_pytorch(folder: Path, written: Written, expected: Outputs) -> float
             values["logits"] = logits[columns] * is_real[row, columns, None]
         if "pair_head" in release.params:
             values["pair logits"] = output[int("logits" in expected.values)][0].numpy()
+        if release.task:
+            logits = torch.stack(output[:2], -1) if "start_logits" in output else output.logits
+            values["task logits"] = logits[0].numpy() * (is_real[row, :, None] if logits.ndim == 3 else 1)
         return values
 
     outputs = [forward(row) for row in range(len(rows))]

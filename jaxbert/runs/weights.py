@@ -1,8 +1,13 @@
 """A MODEL's network, parameters and tokenizer."""
 
 import contextlib
+import functools
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+
+import jax
+import numpy as np
 
 from jaxbert import console
 from jaxbert.data.store import Store
@@ -10,11 +15,12 @@ from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
 from jaxbert.hub.download import TOKENIZER_FILES, WEIGHT_FILES, model_folder
 from jaxbert.hub.reading import read_network, read_release
-from jaxbert.hub.release import Release
+from jaxbert.hub.release import Release, TaskHead
 from jaxbert.models import NETWORKS
 from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.names import Checkpoint, locate
 from jaxbert.settings import choose_class
+from jaxbert.tasks import TASKS
 from jaxbert.text.new_words import added_words
 from jaxbert.training.checkpoints import Checkpoints
 from jaxbert.training.train_config import TrainConfig
@@ -26,6 +32,13 @@ class Weights(Release):
     run: RunFolder | None = None
     step: int | None = None
     revision: str | None = None  # the commit of a hub model
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for leaf in jax.tree.leaves(self.params):
+            digest.update(np.ascontiguousarray(leaf).data)
+        return digest.hexdigest()[:32]
 
     def warn_of_untrained_positions(self, length: int) -> None:
         if length > self.trained_length:
@@ -66,11 +79,20 @@ def _from_run(name: str, checkpoint: Checkpoint) -> Weights:
         raise UserError(f"{run.path} has no checkpoint yet. Train until the first (see checkpoint.every).")
     with contextlib.closing(Checkpoints(run.checkpoints)) as checkpoints:
         step = _choose_step(checkpoints, checkpoint)
-        params = checkpoints.read_params(step)
+        params, best = checkpoints.read_params(step), checkpoints.best_step()
+        scores = checkpoints.read_progress(step)["heldout"] if "task" in config else {}
     network = choose_class("model", "architecture", NETWORKS, config["model"]).parse("model", config["model"])
-    length = TrainConfig.parse("train", config["train"]).seq_len_reached(step)
-    length = max(length, (run.manifest()["init"] or {}).get("trained_length", 0))
-    return Weights(network, params, run.tokenizer(), length, name=name, run=run, step=step)
+    inherited, head = (run.manifest()["init"] or {}).get("trained_length", 0), None
+    if "task" in config:
+        task = choose_class("task", "name", TASKS, config["task"]).parse("task", config["task"])
+        task, params["task_head"] = task.finished(params["task_head"], scores)
+        length, settings = config["train"]["seq_len"], task.model_dump(mode="json", exclude={"labels"})
+        head = TaskHead(task.kind, task.labels, task.problem_type, settings, length)
+        if checkpoint.step == "latest" and best != step:
+            console.say(f"This is the last step, {step:,}. {run.path}@best, step {best:,}, did better on the dev set.")
+    else:
+        length = TrainConfig.parse("train", config["train"]).seq_len_reached(step)
+    return Weights(network, params, run.tokenizer(), max(length, inherited), head, name=name, run=run, step=step)
 
 
 def _choose_step(checkpoints: Checkpoints, wanted: Checkpoint) -> int:

@@ -97,6 +97,10 @@ class Checkpoints:
             stored = reader.metadata(path).item_metadata.tree
             return reader.restore(path, restore_args=jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), stored))
 
+    def read_progress(self, step: int) -> dict[str, Any]:
+        with self._reading(self._folder / str(step)):
+            return self._manager.restore(step, args=ocp.args.Composite(progress=ocp.args.JsonRestore()))["progress"]
+
     def close(self) -> None:
         """Waits for the last save, and raises its error if it failed."""
         self._manager.wait_until_finished()

@@ -22,11 +22,9 @@ class EvaluationConfig(HeldoutConfig):
 
 
 class Evaluator:
-    def __init__(self, objective: Objective, heldout: Heldout, mesh: Mesh) -> None:
-        self._heldout = heldout
+    def __init__(self, objective: Objective, mesh: Mesh) -> None:
+        self._objective = objective
         self._mesh = mesh
-        self._batch_size = -(-heldout.batch_size // mesh.row_shards) * mesh.row_shards
-        self._memory = objective.memory(self._batch_size)
 
         def score(params: Params, batch: Any, memory: Any) -> tuple[Result, Totals]:
             with mesh.tracing():
@@ -36,10 +34,11 @@ class Evaluator:
         everywhere = mesh.replicated
         self._score = jax.jit(score, out_shardings=(Result(everywhere, everywhere, mesh.rows), everywhere))  # type: ignore[arg-type]
 
-    def __call__(self, params: Params) -> Tally:
-        totals, outputs, memory = [], [], self._mesh.zero_rows(self._memory)
-        for number in range(self._heldout.batches):
-            batch = self._mesh.put_rows(functools.partial(self._heldout.batch, number), self._batch_size)
+    def __call__(self, params: Params, heldout: Heldout) -> Tally:
+        batch_size = -(-heldout.batch_size // self._mesh.row_shards) * self._mesh.row_shards
+        totals, outputs, memory = [], [], self._mesh.zero_rows(self._objective.memory(batch_size))
+        for number in range(heldout.batches):
+            batch = self._mesh.put_rows(functools.partial(heldout.batch, number), batch_size)
             (sums, found, memory), counts = self._score(params, batch, memory)
             totals.append((sums, counts))
             outputs.append(jax.device_get(found))

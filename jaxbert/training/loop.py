@@ -1,8 +1,10 @@
 """The training loop: step, log, evaluate and save, from wherever the run last stopped."""
 
+import collections
 import contextlib
 import functools
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +13,9 @@ import numpy as np
 
 from jaxbert import console
 from jaxbert.errors import UserError
+from jaxbert.models.network import Params
 from jaxbert.training import progress
 from jaxbert.training.checkpoints import Checkpoints
-from jaxbert.training.evaluation import Evaluator
 from jaxbert.training.hardware import peak_flops
 from jaxbert.training.metrics_log import MetricsLog
 from jaxbert.training.objective import Feed
@@ -23,102 +25,117 @@ from jaxbert.training.tally import Tally
 from jaxbert.training.train_config import TrainConfig
 
 
+@dataclass(frozen=True)
+class Course:
+    """What a run trains, on what, and how it is scored."""
+
+    step: TrainStep
+    feed: Feed
+    train: TrainConfig
+    evaluate: Callable[[Params], Tally] | None
+    evaluate_every: int
+
+
 @dataclass
 class _Window:
     """The steps since the last log line. Their outcomes stay on the device until the next."""
 
-    flops_per_token: float
     outcomes: list[Outcome] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
     began: float = field(default_factory=time.perf_counter)
 
 
-@dataclass
 class Loop:
-    step: TrainStep
-    feed: Feed
-    evaluator: Evaluator | None
-    checkpoints: Checkpoints
-    log: MetricsLog
-    train: TrainConfig
-    evaluate_every: int
-    save_every: int
-    # Real tokens and seconds of training so far, over all resumes.
-    spent: dict[str, float] = field(default_factory=lambda: {"tokens": 0, "seconds": 0.0})
+    def __init__(
+        self, course: Course, checkpoints: Checkpoints, log: MetricsLog, save_every: int, progress: Mapping[str, Any]
+    ) -> None:
+        self._course = course
+        self._objective = course.step.objective
+        self._checkpoints = checkpoints
+        self._metrics = log
+        self._save_every = save_every
+        # Real tokens and seconds of training so far, over all resumes.
+        self._spent = {name: progress.get(name, 0) for name in ("tokens", "seconds")}
+        self._peak = peak_flops(course.step.mesh.device) * course.step.mesh.size
 
     def run(self, state: State, start: int) -> State:
-        self._peak = peak_flops(self.step.mesh.device) * self.step.mesh.size
-        ends = [phase.start for phase in self.train.phases[1:]] + [self.train.steps]
-        for phase, end in zip(self.train.phases, ends, strict=True):
-            if steps := range(max(start, phase.start), end):
-                console.say(f"Compiling the step for rows of {phase.seq_len}.")
-                state = self._run_phase(state, steps, phase.seq_len)
-        return state
-
-    def _run_phase(self, state: State, steps: range, seq_len: int) -> State:
-        compiled = self.step.compile(self._batch(steps.start))
-        flops_per_token = self.step.objective.flops_per_token(seq_len)
-        window = _Window(flops_per_token)
-        with contextlib.closing(prefetched(self._batch, steps)) as batches:
+        train, window = self._course.train, _Window()
+        with contextlib.closing(prefetched(self._batch, range(start, train.steps))) as batches:
             for step, batch in batches:
-                state, outcome = compiled(state, batch, np.int32(step))
+                state, outcome = self._compiled(batch, window)(state, batch, np.int32(step), np.uint32(train.seed))
                 window.outcomes.append(outcome)
+                window.lengths.append(_length(batch))
                 done = step + 1
-                saves = done % self.save_every == 0 or done == self.train.steps
-                evaluates = saves or done % self.evaluate_every == 0
-                if evaluates or done % self.train.log_every == 0 or done == steps.stop:
+                saves = done % self._save_every == 0 or done == train.steps
+                evaluates = saves or done % self._course.evaluate_every == 0
+                if evaluates or done % train.log_every == 0:
                     self._log(window, done)
                     scores = self.evaluate(state, done) if evaluates else {}
                     if saves:
-                        self.checkpoints.save(
-                            done, state, dict(self.spent), self.step.objective.cost(scores) if scores else None
-                        )
-                    window = _Window(flops_per_token)
+                        cost = self._objective.cost(scores) if scores else None
+                        self._checkpoints.save(done, state, self._spent | {"heldout": scores}, cost)
+                    window = _Window()
         return state
 
     def _batch(self, step: int) -> Any:
-        rows = functools.partial(self.feed.batch, step)
-        return self.step.mesh.put_rows(rows, self.train.batch_size)
+        rows = functools.partial(self._course.feed.batch, step)
+        return self._course.step.mesh.put_rows(rows, self._course.train.batch_size)
+
+    def _compiled(self, batch: Any, window: _Window) -> jax.stages.Compiled:
+        """The window's clock stops for a compilation."""
+        step = self._course.step
+        if not step.is_compiled(batch):
+            console.say(f"Compiling the step for rows of {_length(batch)}.")
+            jax.block_until_ready(window.outcomes)
+            began = time.perf_counter()
+            step.compile(batch)
+            window.began += time.perf_counter() - began
+        return step.compile(batch)
 
     def _log(self, window: _Window, done: int) -> None:
+        course, flops_per_token = self._course, self._objective.flops_per_token
         outcomes = jax.device_get(window.outcomes)
         seconds = time.perf_counter() - window.began
         for step, outcome in enumerate(outcomes, done - len(outcomes) + 1):
             _require_finite(step, {**outcome.sums, "the gradient": outcome.grad_norm})
         tally = Tally((outcome.sums, outcome.counts) for outcome in outcomes)
-        self.spent["tokens"] += tally.counts["tokens"]
-        self.spent["seconds"] += seconds
-        rate = tally.counts["tokens"] / seconds
-        values = self.step.objective.metrics(tally) | {
-            "learning_rate": float(self.step.learning_rate(done - 1)),
+        self._spent["tokens"] += tally.counts["tokens"]
+        self._spent["seconds"] += seconds
+        flops = sum(int(o.counts["tokens"]) * flops_per_token(n) for o, n in zip(outcomes, window.lengths, strict=True))
+        values = self._objective.metrics(tally) | {
+            "learning_rate": float(course.step.learning_rate(done - 1)),
             "grad_norm": float(np.mean([outcome.grad_norm for outcome in outcomes])),
-            "tokens_per_second": rate,
-            "utilisation": rate * window.flops_per_token / self._peak,
-            "epoch": self.feed.epochs(done),
-            **self.spent,
+            "tokens_per_second": tally.counts["tokens"] / seconds,
+            "utilisation": flops / seconds / self._peak,
+            "epoch": course.feed.epochs(done),
+            **self._spent,
         }
-        self.log.write(done, "train", values)
-        seconds_per_flop = seconds / len(outcomes) / self._flops_between(done - 1, done)
-        progress.show_training(done, self.train.steps, values, seconds_per_flop * self._flops_between(done))
-
-    def _flops_between(self, start: int, end: int | None = None) -> float:
-        """For one row of each step, so that the time left allows for longer rows to come."""
-        total, end = 0.0, end or self.train.steps
-        for phase in reversed(self.train.phases):
-            steps = max(0, end - max(start, phase.start))
-            total += steps * phase.seq_len * self.step.objective.flops_per_token(phase.seq_len)
-            end = min(end, phase.start)
-        return total
+        self._metrics.write(done, "train", values)
+        # By the work left, since longer rows may be to come.
+        past, ahead = (
+            sum(steps * length * flops_per_token(length) for length, steps in by_length.items())
+            for by_length in (
+                collections.Counter(window.lengths),
+                course.feed.steps_by_length(done, course.train.steps),
+            )
+        )
+        progress.show_training(done, course.train.steps, values, seconds * ahead / past)
 
     def evaluate(self, state: State, done: int) -> dict[str, float]:
-        if self.evaluator is None:
+        if self._course.evaluate is None:
             return {}
-        values = self.step.objective.metrics(self.evaluator(state.params))
+        values = self._objective.metrics(self._course.evaluate(state.params))
         _require_finite(done, {f"held-out {name}": value for name, value in values.items()})
-        self.log.write(done, "heldout", values)
+        self._metrics.write(done, "heldout", values)
         progress.show_heldout(done, values)
-        for concern in self.step.objective.concerns(values) if done else ():
+        for concern in self._objective.concerns(values) if done else ():
             console.warn(concern)
         return values
+
+
+def _length(batch: Any) -> int:
+    """A batch's first array holds its tokens."""
+    return jax.tree.leaves(batch)[0].shape[1]
 
 
 def _require_finite(step: int, values: dict[str, Any]) -> None:

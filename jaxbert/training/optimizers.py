@@ -5,8 +5,9 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from jaxbert.settings import Settings, ShareBelowOne
 from jaxbert.training.mesh import map_boxes
@@ -24,6 +25,7 @@ class OptimizerConfig(Settings):
     bias_correction: bool = True
     weight_decay: NonNegativeFloat = 0.01
     decay_applies_to: Literal["matrices", "all"] = "matrices"
+    layer_decay: float = Field(default=1, gt=0, le=1)
     clip_norm: PositiveFloat | None = 1.0
 
 
@@ -52,6 +54,7 @@ def build(config: OptimizerConfig, steps: int, boxed_params: Any, is_fixed: Any)
         boxed_params,
         is_fixed,
     )
+    scales = _layer_scales(boxed_params, config.layer_decay)
     clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
 
     def init(params: Any) -> Any:
@@ -66,16 +69,36 @@ def build(config: OptimizerConfig, steps: int, boxed_params: Any, is_fixed: Any)
         correction = jnp.sqrt(1 - config.beta2**count) / (1 - config.beta1**count) if config.bias_correction else 1
         step_size = rate(state["count"])
 
-        def change(box: nn.Partitioned, mean: jax.Array, square: jax.Array, param: jax.Array, decay: float) -> Any:
+        def change(
+            box: nn.Partitioned, mean: jax.Array, square: jax.Array, param: jax.Array, decay: float, scale: Any
+        ) -> Any:
             direction = correction * mean / (jnp.sqrt(square) + config.epsilon) + decay * param
             if config.name == "lamb" and _is_matrix(box):
                 direction *= _trust_ratio(box, param, direction)
-            return -step_size * direction
+            return -step_size * scale * direction
 
-        changes = map_boxes(change, boxed_params, mean, square, params, decays)
+        changes = map_boxes(change, boxed_params, mean, square, params, decays, scales)
         return changes, {"count": count, "mean": mean, "square": square}
 
     return optax.GradientTransformation(init, update)
+
+
+def _layer_scales(boxed_params: Any, decay: float) -> Any:
+    """Of the rate: 1 for a head, `decay` for the encoder's top layer, and so on down to the embeddings."""
+    encoder = boxed_params.get("encoder", {})
+    depth = max(
+        jax.tree.leaves(map_boxes(lambda box: box.value.shape[0] * (box.names[0] == "layers"), encoder)), default=0
+    )
+
+    def scale(box: nn.Partitioned) -> Any:
+        if box.names[0] != "layers":
+            return decay ** (depth + 1)
+        return np.expand_dims(decay ** np.arange(box.value.shape[0], 0, -1, dtype=np.float32), _own_axes(box))
+
+    return {
+        part: map_boxes(scale if part == "encoder" and decay < 1 else lambda _: 1.0, tree)
+        for part, tree in boxed_params.items()
+    }
 
 
 def _own_axes(box: nn.Partitioned) -> tuple[int, ...]:

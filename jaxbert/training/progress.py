@@ -15,4 +15,5 @@ def show_training(step: int, steps: int, values: Mapping[str, float], seconds_le
 
 
 def show_heldout(step: int, values: Mapping[str, float]) -> None:
-    console.say(f"held-out at step {step:,}:  " + "  ".join(f"{name} {value:.3f}" for name, value in values.items()))
+    shown = (f"{name} {value:.3f}" if isinstance(value, float) else f"{name} {value}" for name, value in values.items())
+    console.say(f"held-out at step {step:,}:  " + "  ".join(shown))

@@ -35,7 +35,7 @@ class TrainStep:
         self.objective = objective
         self.mesh = mesh
         self.learning_rate = optimizers.schedule(optimizer, train.steps)
-        self._seed = np.uint32(train.seed)
+        self._compiled: dict[Any, jax.stages.Compiled] = {}
         self._accumulation = train.accumulation
         boxed = jax.eval_shape(objective.init, jax.random.key(0))
         params = nn.unbox(boxed)
@@ -61,36 +61,49 @@ class TrainStep:
             self.shardings,
         )
 
-    def initial_state(self, given: Params | None = None) -> State:
+    def initial_state(self, given: Params | None = None, seed: int = 0) -> State:
         """Created already sharded, so that no device holds the whole model. `given` parts replace new ones."""
+        given = given or {}
+        shardings = {part: tree for part, tree in self.shardings.params.items() if part not in given}
 
-        def create(seed: jax.Array) -> State:
+        def create(seed: jax.Array) -> tuple[Params, Any]:
             params = nn.unbox(self.objective.init(jax.random.key(seed)))
-            return State(params, self._optimizer.init(params))
+            return {part: params[part] for part in shardings}, self._optimizer.init(params)
 
-        state = jax.jit(create, out_shardings=self.shardings._replace(memory=None))(self._seed)
-        placed = {part: jax.device_put(tree, self.shardings.params[part]) for part, tree in (given or {}).items()}
-        return State(state.params | placed, state.optimizer, self.mesh.zero_rows(self.abstract_state.memory))
+        new, optimizer = jax.jit(create, out_shardings=(shardings, self.shardings.optimizer))(np.uint32(seed))
+        # Copies, since the step overwrites its state.
+        placed = {
+            part: jax.device_put(tree, self.shardings.params[part], may_alias=False) for part, tree in given.items()
+        }
+        return State(new | placed, optimizer, self.mesh.zero_rows(self.abstract_state.memory))
+
+    def is_compiled(self, batch: Any) -> bool:
+        return _shapes(batch) in self._compiled
 
     def compile(self, batch: Any) -> jax.stages.Compiled:
-        """The step for batches of this shape: (state, batch, step number) -> (state, outcome)."""
-        jitted = jax.jit(
-            self._step,
-            in_shardings=(self.shardings, self.mesh.rows, self.mesh.replicated),
-            out_shardings=(self.shardings, self.mesh.replicated),
-            donate_argnums=0,
-        )
-        return jitted.lower(self.abstract_state, batch, np.int32(0)).compile()
+        """The step for batches of this shape: (state, batch, step number, seed) -> (state, outcome)."""
+        if not self.is_compiled(batch):
+            everywhere = self.mesh.replicated
+            jitted = jax.jit(
+                self._step,
+                in_shardings=(self.shardings, self.mesh.rows, everywhere, everywhere),
+                out_shardings=(self.shardings, everywhere),
+                donate_argnums=0,
+            )
+            self._compiled[_shapes(batch)] = jitted.lower(
+                self.abstract_state, batch, np.int32(0), np.uint32(0)
+            ).compile()
+        return self._compiled[_shapes(batch)]
 
-    def _step(self, state: State, batch: Any, step: jax.Array) -> tuple[State, Outcome]:
+    def _step(self, state: State, batch: Any, step: jax.Array, seed: jax.Array) -> tuple[State, Outcome]:
         with self.mesh.tracing():
-            grads, sums, counts, memory = self.gradients(state.params, batch, step, state.memory)
+            grads, sums, counts, memory = self.gradients(state.params, batch, step, state.memory, seed)
             updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
             params = optax.apply_updates(state.params, updates)
             return State(params, optimizer, memory), Outcome(sums, counts, optax.tree.norm(grads))
 
     def gradients(
-        self, params: Params, batch: Any, step: jax.Array, memory: Any = None
+        self, params: Params, batch: Any, step: jax.Array, memory: Any = None, seed: Any = 0
     ) -> tuple[Params, Totals, Totals, Any]:
         objective = self.objective
         batch, memory = jax.tree.map(self._deal, (batch, memory))
@@ -107,7 +120,7 @@ class TrainStep:
             grads, result = jax.grad(share_of_loss, has_aux=True)(params, *micro_batch)
             return jax.lax.with_sharding_constraint(optax.tree.add(total, grads), self.shardings.params), result
 
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(self._seed), ~step), self._accumulation)
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), ~step), self._accumulation)
         grads, results = jax.lax.scan(accumulate, optax.tree.zeros_like(params), (batch, keys, memory))
         return grads, _add_up(results.sums), counts, jax.tree.map(_collect, results.memory)
 
@@ -115,6 +128,10 @@ class TrainStep:
         """Deals rows to the micro-batches like cards, so that each stays on its device."""
         dealt = rows.reshape(len(rows) // self._accumulation, self._accumulation, *rows.shape[1:]).swapaxes(0, 1)
         return nn.with_logical_constraint(dealt, (None, "batch", *[None] * (rows.ndim - 1)))
+
+
+def _shapes(batch: Any) -> tuple[tuple[int, ...], ...]:
+    return tuple(leaf.shape for leaf in jax.tree.leaves(batch))
 
 
 def _collect(dealt: jax.Array) -> jax.Array:

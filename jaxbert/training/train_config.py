@@ -14,12 +14,17 @@ class BatchConfig(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
 
 
-class TrainConfig(BatchConfig):
-    steps: int = Field(1000, gt=0, lt=2**31)
+class StepsConfig(BatchConfig):
+    """The part that fine-tuning has too."""
+
     accumulation: PositiveInt = 1
+    log_every: PositiveInt = 100
+
+
+class TrainConfig(StepsConfig):
+    steps: int = Field(1000, gt=0, lt=2**31)
     short_seq_len: int = Field(128, ge=8)
     short_fraction: ShareBelowOne = 0.0
-    log_every: PositiveInt = 100
 
     @property
     def phases(self) -> list[Phase]:

@@ -13,8 +13,16 @@ def configs(config: PathLike | None = None, overrides: Overrides = ()) -> dict[s
         if overrides:
             raise UserError("Overrides need a config to apply to. Name one first.")
         return {name: file.read_text("utf-8").partition("\n")[0].lstrip("# ") for name, file in recipe_files().items()}
-    from jaxbert.workflows.run_config import RunConfig  # imports JAX, which listing does without
+    # These import JAX, which listing does without.
+    from jaxbert.tasks import task_name
+    from jaxbert.workflows.finetune_config import FinetuneConfig, for_task
+    from jaxbert.workflows.run_config import RunConfig
 
-    given = merged(read_config(config), read_overrides(overrides))
-    resolved = RunConfig.parse(given).sections()
+    recipe, changes = read_config(config), read_overrides(overrides)
+    kind: type[RunConfig | FinetuneConfig] = RunConfig
+    if "epochs" in recipe.get("train", {}):
+        task = merged(recipe, changes).get("task", {}).get("name", "classification")
+        kind, recipe = FinetuneConfig, for_task(recipe, task_name(task))
+    given = merged(recipe, changes)
+    resolved = kind.parse(given).sections()
     return resolved if names_a_network(config, overrides) else resolved | {"model": given.get("model", {})}

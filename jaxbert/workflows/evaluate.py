@@ -1,5 +1,6 @@
 """`jaxbert evaluate`: one yardstick for every model, whatever it was trained with."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,18 +10,21 @@ from jaxbert.data.layouts import RowsConfig
 from jaxbert.data.masking import MaskingConfig
 from jaxbert.data.store import Store
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike
+from jaxbert.folders import PathLike, local_path
 from jaxbert.models.network import SpeedConfig
 from jaxbert.objectives import OBJECTIVES
 from jaxbert.objectives.base import ObjectiveConfig, Setup
 from jaxbert.runs.folder import Sections
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.settings import Settings
+from jaxbert.tasks.examples import file_options
 from jaxbert.training.evaluation import Evaluator, HeldoutConfig
 from jaxbert.training.mesh import Mesh, MeshConfig
 from jaxbert.training.train_config import BatchConfig
 from jaxbert.workflows.config_files import Overrides, merged, read_overrides
-from jaxbert.workflows.run_config import check_rows_fit, parse_sections
+from jaxbert.workflows.predict import evaluate_task
+from jaxbert.workflows.run_config import check_rows_fit
+from jaxbert.workflows.sections import parse_sections
 
 _SECTIONS: dict[str, type[Settings]] = {
     "rows": RowsConfig,
@@ -33,8 +37,30 @@ _SECTIONS: dict[str, type[Settings]] = {
 _SEQ_LEN = 128
 
 
-def evaluate(model: PathLike, data: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
-    """Scores `model` on the held-out text of `data`: `loss`, `accuracy`, `masked_loss` and `unigram_loss`."""
+def evaluate(
+    model: PathLike,
+    data: PathLike | None = None,
+    overrides: Overrides = (),
+    *,
+    task: str | None = None,
+    dev: PathLike | None = None,
+    text_field: str | Sequence[str] = (),
+    label_field: str | None = None,
+    encoding: str = "utf-8",
+) -> dict[str, Any]:
+    """Scores a pretrained model on the held-out text of `data`, or a fine-tuned one on the labelled file `dev`.
+
+    The first gives `loss`, `accuracy`, `masked_loss` and `unigram_loss`; the second `examples` and the task's metrics.
+    """
+    if data is not None and not (dev or task or text_field or label_field):
+        return _on_heldout_text(model, data, overrides)
+    if data is not None or dev is None:
+        raise UserError("Give --data DATA to score a pretrained model, or --task TASK --dev FILE for a fine-tuned one.")
+    options = file_options(text_field, label_field, encoding)
+    return evaluate_task(open_weights(model), task, local_path(dev), options, overrides)
+
+
+def _on_heldout_text(model: PathLike, data: PathLike, overrides: Overrides) -> dict[str, Any]:
     store, changes = Store(data), read_overrides(overrides)
     if not store.heldout:
         raise UserError(f"{store.path} has no held-out text. Prepare it again with --heldout SOURCE.")
@@ -55,7 +81,7 @@ def evaluate(model: PathLike, data: PathLike, overrides: Overrides = ()) -> dict
     shardings = mesh.shardings(jax.eval_shape(objective.init, jax.random.key(0)))
     params = jax.device_put({part: weights.params[part] for part in shardings}, shardings)
     heldout = heldout_feed(store, rows, batch.seq_len, limit.rows, batch.batch_size, batch.seed)
-    tally = Evaluator(objective, heldout, mesh)(params)
+    tally = Evaluator(objective, mesh)(params, heldout)
     if not (targets := tally.counts[objective.token_loss]):
         raise UserError(f"The held-out text of {store.path} has no token that can be a target. Hold out more.")
     scores = objective.metrics(tally)

@@ -7,7 +7,7 @@ from jaxbert.models.network import SpeedConfig
 from jaxbert.runs.model import Model
 from jaxbert.runs.weights import open_weights
 from jaxbert.workflows.config_files import Overrides, merged, read_overrides
-from jaxbert.workflows.run_config import parse_sections
+from jaxbert.workflows.sections import parse_sections
 
 
 def load(model: PathLike, overrides: Overrides = ()) -> Model:

@@ -1,12 +1,8 @@
-"""`pretrain --init`: the model that a run starts from."""
+"""The model that a run starts from."""
 
-import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
-
-import jax
-import numpy as np
 
 from jaxbert import console
 from jaxbert.data.store import Store
@@ -41,37 +37,19 @@ class Origin:
         weights = open_weights(model)
         if added_words(weights.tokenizer, store.tokenizer) is None:
             weights.require_tokenizer_of(store)
-        digest = hashlib.sha256()
-        for leaf in jax.tree.leaves(weights.params):
-            digest.update(np.ascontiguousarray(leaf).data)
-        record = {
-            "name": str(model),
-            "step": weights.step,
-            "revision": weights.revision,
-            "fingerprint": digest.hexdigest()[:32],
-            "trained_length": weights.trained_length,
-            "network": weights.network.continued().model_dump(mode="json"),
-            "free_keys": weights.network.free_keys(weights.params),
-        }
-        return cls(record, weights)
+        return cls(record_of(weights), weights)
 
     def starting_params(self, network: NetworkConfig, tokenizer: Tokenizer, parts: Collection[str]) -> Params:
         """Those of the objective's `parts` that the model has, grown to fit."""
         assert self.weights
         old, params = self.weights.network, self.weights.params
         words = added_words(self.weights.tokenizer, tokenizer) or {}
-        new = [PARTS.get(part, part) for part in parts if part not in params]
-        if words:
-            new.append(f"{len(words):,} words")
+        grows = [f"{len(words):,} words"] * bool(words)
         if network.longest_input > old.longest_input:
-            new.append(f"positions {old.longest_input + 1} to {network.max_positions}")
-        lists = {
-            f"Taken from {self.name}": [name for part, name in PARTS.items() if part in params and part in parts],
-            "Newly initialised": new,
-            "Left unused": [name for part, name in PARTS.items() if part in params and part not in parts],
-        }
-        console.say(" ".join(f"{title}: {', '.join(names) or 'nothing'}." for title, names in lists.items()))
-        return grown({part: params[part] for part in parts if part in params}, old, network, words)
+            grows.append(f"positions {old.longest_input + 1} to {network.max_positions}")
+        taken = [part for part in parts if part in params]
+        say_what_is_taken(self.weights, taken, parts, grows)
+        return grown({part: params[part] for part in taken}, old, network, words)
 
     def judge(self, scores: Mapping[str, float]) -> None:
         """Some releases were saved with a random head under the right names."""
@@ -81,3 +59,26 @@ class Origin:
                 f"alone give {scores['unigram_loss']:.2f}. Its head is new or worthless, or the text is far from what "
                 "it knows. The first steps will go to learning the head, so keep a warmup."
             )
+
+
+def record_of(weights: Weights) -> dict[str, Any]:
+    return {
+        "name": weights.name,
+        "step": weights.step,
+        "revision": weights.revision,
+        "fingerprint": weights.fingerprint,
+        "trained_length": weights.trained_length,
+        "network": weights.network.continued().model_dump(mode="json"),
+        "free_keys": weights.network.free_keys(weights.params),
+    }
+
+
+def say_what_is_taken(
+    weights: Weights, taken: Collection[str], parts: Collection[str], grows: Sequence[str] = ()
+) -> None:
+    lists = {
+        f"Taken from {weights.name}": [name for part, name in PARTS.items() if part in taken],
+        "Newly initialised": [*(PARTS.get(part, part) for part in parts if part not in taken), *grows],
+        "Left unused": [name for part, name in PARTS.items() if part in weights.params and part not in taken],
+    }
+    console.say(" ".join(f"{title}: {', '.join(names) or 'nothing'}." for title, names in lists.items()))

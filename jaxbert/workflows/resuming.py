@@ -1,53 +1,82 @@
 """Whether a command may write to a run folder: it must be new, or hold the very run that the command describes."""
 
+import contextlib
 import dataclasses
 import math
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from jaxbert import console
-from jaxbert.data.store import Store
 from jaxbert.errors import UserError
-from jaxbert.folders import is_vacant
+from jaxbert.folders import is_vacant, sole_writer
 from jaxbert.runs.folder import RunFolder
+from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.training.metrics_log import read_metrics
 from jaxbert.workflows.config_files import Overrides, read_overrides
-from jaxbert.workflows.origin import Origin
-from jaxbert.workflows.run_config import RunConfig
+from jaxbert.workflows.sections import Config
 
 # None of these changes the mathematics.
 _MAY_CHANGE = ("mesh.", "speed.", "checkpoint.", "evaluation.", "train.accumulation", "train.log_every")
 _REMEDY = "To resume it, use what it began with. To start a new run, choose another --out."
+_Config = TypeVar("_Config", bound=Config)
 
 
-def check_folder(run: RunFolder, settings: RunConfig, store: Store, origin: Origin | None) -> None:
+@dataclasses.dataclass(frozen=True)
+class Identity:
+    """What a run is beside its config. run.json keeps all but the tokenizer."""
+
+    command: str
+    recipe: str
+    data: dict[str, Any]  # with a path and a fingerprint
+    init: dict[str, Any] | None  # with a name and a fingerprint
+    tokenizer: Tokenizer
+
+
+def check_folder(run: RunFolder, settings: Config, identity: Identity) -> None:
     if not run.exists():
         if not is_vacant(run.path):
             raise UserError(f"{run.path} is not empty and is not a run. Nothing is overwritten: choose another --out.")
         return
-    manifest = run.manifest()
+    manifest, data = run.manifest(), identity.data
     if not run.has_checkpoint() and not any(line["step"] for line in read_metrics(run.path)):
         return  # it never trained, so there is nothing to lose
-    if not run.tokenizer().gives_same_ids(store.tokenizer):
-        raise UserError(f"{run.path} was trained with another tokenizer than that of {store.path}. {_REMEDY}")
-    if manifest["data"]["fingerprint"] != store.fingerprint:
+    if manifest["command"] != identity.command:
+        raise UserError(f"{run.path} holds a run of `jaxbert {manifest['command']}`. Choose another --out.")
+    if not run.tokenizer().gives_same_ids(identity.tokenizer):
+        raise UserError(f"{run.path} was trained with another tokenizer than this command would use. {_REMEDY}")
+    if manifest["data"]["fingerprint"] != data["fingerprint"]:
         raise UserError(
-            f"{run.path} was trained on other data ({manifest['data']['path']}) than {store.path}. {_REMEDY}"
+            f"{run.path} was trained on other data ({manifest['data']['path']}) than {data['path']}. {_REMEDY}"
         )
     began = manifest["init"] or {}
-    if began.get("fingerprint") != (origin.record["fingerprint"] if origin else None):
-        start = f"with --init {began['name']}" if began else "without --init"
+    if began.get("fingerprint") != (identity.init or {}).get("fingerprint"):
+        start = f"from {began['name']}" if began else "without --init"
         raise UserError(f"{run.path} began {start}, and this command would begin with other weights. {_REMEDY}")
-    changes = settings.changes_from(RunConfig.parse(run.config()))
+    changes = settings.changes_from(settings.parse(run.config()))
     if conflicts := [change for key, change in changes.items() if not key.startswith(_MAY_CHANGE)]:
         raise UserError(f"{run.path} holds a run with another config: {'; '.join(conflicts)}. {_REMEDY}")
 
 
-def resumed(run: RunFolder, settings: RunConfig, overrides: Overrides) -> RunConfig:
+@contextlib.contextmanager
+def claimed(run: RunFolder, settings: _Config, identity: Identity, overrides: Overrides) -> Iterator[_Config]:
+    """Holds the folder, new or resumed, and gives the settings to go on with."""
+    check_folder(run, settings, identity)
+    with sole_writer(run.path):
+        check_folder(run, settings, identity)  # another process may have got there first
+        if run.has_checkpoint():
+            settings = _resumed(run, settings, overrides)
+            run.update_config(settings.sections())
+        else:
+            notes = {name: value for name, value in vars(identity).items() if name != "tokenizer"}
+            run.start(notes, settings.sections(), identity.tokenizer)
+        yield settings
+
+
+def _resumed(run: RunFolder, settings: Any, overrides: Overrides) -> Any:
     """Says what changed. Fewer checkpoints are kept only if an override asks, not because one was forgotten."""
-    earlier = RunConfig.parse(run.config())
-    keep = earlier.checkpoint.keep
-    if "keep" not in read_overrides(overrides).get("checkpoint", {}) and (keep or math.inf) > (
-        settings.checkpoint.keep or math.inf
-    ):
+    earlier = settings.parse(run.config())
+    keep, is_asked = earlier.checkpoint.keep, "keep" in read_overrides(overrides).get("checkpoint", {})
+    if not is_asked and (keep or math.inf) > (settings.checkpoint.keep or math.inf):
         settings = dataclasses.replace(settings, checkpoint=settings.checkpoint.model_copy(update={"keep": keep}))
     if changes := settings.changes_from(earlier):
         console.say(f"Since the last start: {'; '.join(changes.values())}.")

@@ -1,12 +1,10 @@
 """The config of a pretraining run: each component's own section, and the checks that span several."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Self
 
 from jaxbert.data.layouts import RowsConfig
 from jaxbert.data.masking import MaskingConfig
-from jaxbert.errors import UserError, suggestion
+from jaxbert.errors import UserError
 from jaxbert.models import NETWORKS
 from jaxbert.models.network import NetworkConfig, SpeedConfig
 from jaxbert.objectives import OBJECTIVES
@@ -18,10 +16,11 @@ from jaxbert.training.evaluation import EvaluationConfig
 from jaxbert.training.mesh import MeshConfig
 from jaxbert.training.optimizers import OptimizerConfig
 from jaxbert.training.train_config import TrainConfig
+from jaxbert.workflows.sections import Config
 
 
 @dataclasses.dataclass(frozen=True)
-class RunConfig:
+class RunConfig(Config):
     model: NetworkConfig
     objective: ObjectiveConfig
     rows: RowsConfig
@@ -33,37 +32,16 @@ class RunConfig:
     checkpoint: CheckpointConfig
     evaluation: EvaluationConfig
 
+    def __post_init__(self) -> None:
+        self.objective.check_settings(self.model, self.rows, self.masking)
+        check_rows_fit(self.model, self.rows, self.train.seq_len)
+
     @classmethod
-    def parse(cls, sections: Sections) -> Self:
-        classes: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(cls)}
-        classes["model"] = choose_class("model", "architecture", NETWORKS, sections.get("model", {}))
-        classes["objective"] = choose_class("objective", "name", OBJECTIVES, sections.get("objective", {}))
-        config = cls(**parse_sections(classes, sections))
-        config.objective.check_settings(config.model, config.rows, config.masking)
-        check_rows_fit(config.model, config.rows, config.train.seq_len)
-        return config
-
-    def sections(self) -> Sections:
-        return {name: section.model_dump(mode="json") for name, section in vars(self).items()}
-
-    def changes_from(self, earlier: "RunConfig") -> dict[str, str]:
-        new, old = _flat(self.sections()), _flat(earlier.sections())
-        changed = (key for key in old | new if old.get(key) != new.get(key))
-        return {key: f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed}
-
-
-def parse_sections(classes: Mapping[str, type[Settings]], sections: Sections) -> dict[str, Any]:
-    known = [f"{name}.{key}" for name, section in classes.items() for key in section.model_fields]
-    for key in _flat(sections):
-        if key not in known:
-            key = key.removeprefix(".")
-            same_name = [other for other in known if other.partition(".")[2] == key.rpartition(".")[2]]
-            section, _, name = key.partition(".")
-            siblings = [other.partition(".")[2] for other in known if other.startswith(f"{section}.")]
-            if name and siblings and not same_name:
-                raise UserError(f"Unknown key {key}. {suggestion(name, siblings, prefix=f'{section}.')}")
-            raise UserError(f"Unknown key {key}. {suggestion(key, same_name or known)}")
-    return {name: section.parse(name, sections.get(name, {})) for name, section in classes.items()}
+    def _kinds(cls, sections: Sections) -> dict[str, type[Settings]]:
+        return {
+            "model": choose_class("model", "architecture", NETWORKS, sections.get("model", {})),
+            "objective": choose_class("objective", "name", OBJECTIVES, sections.get("objective", {})),
+        }
 
 
 def check_rows_fit(network: NetworkConfig, rows: RowsConfig, seq_len: int) -> None:
@@ -79,7 +57,3 @@ def check_rows_fit(network: NetworkConfig, rows: RowsConfig, seq_len: int) -> No
             f"Use objective.name=masked_lm rows.layout=full_sentences or, in a new network, "
             f"model.num_segments={segments}."
         )
-
-
-def _flat(sections: Sections) -> dict[str, Any]:
-    return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}

@@ -96,3 +96,19 @@ def test_lamb_on_stacked_layers_equals_lamb_on_each_layer():
     for name, layer in [("table", ...), *((name, layer) for name in ("kernel", "bias") for layer in range(3))]:
         expected = unstacked_lamb(start[name][layer], [grad[name][layer] for grad in grads], name != "bias")
         np.testing.assert_allclose(params[name][layer], expected, rtol=1e-4, atol=1e-5)
+
+
+def test_layer_decay_equals_a_hand_worked_table():
+    def ones(shape, names):
+        return nn.Partitioned(np.ones(shape, np.float32), names)
+
+    encoder = {"tokens": ones((1, 1), ("vocab", "embed")), "layers": ones((3, 1, 1), ("layers", "embed", "mlp"))}
+    boxed = {"encoder": encoder, "task_head": ones((1,), ("classes",))}
+    config = OptimizerConfig(
+        learning_rate=1, schedule="constant", warmup_fraction=0, weight_decay=0, layer_decay=0.5, clip_norm=None
+    )
+    params = nn.unbox(boxed)
+    optimizer = build(config, 10, boxed, jax.tree.map(lambda _: False, params))
+    change, _ = optimizer.update(params, optimizer.init(params), params)
+    found = [*change["encoder"]["tokens"].ravel(), *change["encoder"]["layers"].ravel(), *change["task_head"]]
+    assert found == pytest.approx([-1 / 16, -1 / 8, -1 / 4, -1 / 2, -1], rel=1e-3)

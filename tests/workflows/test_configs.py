@@ -2,13 +2,15 @@ import pytest
 
 import jaxbert
 from jaxbert import UserError
+from jaxbert.workflows.finetune_config import FinetuneConfig
 from jaxbert.workflows.run_config import RunConfig
 
 
 @pytest.mark.parametrize("name", jaxbert.configs())
 def test_every_recipe_resolves_and_reads_back(name):
     sections = jaxbert.configs(name)
-    assert RunConfig.parse(sections).sections() | ({"model": {}} if name == "continue" else {}) == sections
+    again = (FinetuneConfig if "task" in sections else RunConfig).parse(sections).sections()
+    assert again | {"model": {key: again["model"][key] for key in sections["model"]}} == sections
 
 
 @pytest.mark.parametrize(

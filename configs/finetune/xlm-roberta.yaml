@@ -1,0 +1,2 @@
+# What `finetune` uses for an XLM-RoBERTa: RoBERTa's settings.
+extends: finetune/roberta

@@ -1,0 +1,9 @@
+# What `finetune` uses for an XLNet.
+extends: finetune/bert
+optimizer:
+  learning_rate: 2e-5
+  schedule: linear
+by_task:
+  mnli: {train.batch_size: 128}
+  stsb: {train.epochs: 7, optimizer.learning_rate: 5e-5}
+  squad: {train.batch_size: 48, train.seq_len: 512, task.max_answer: 64, optimizer.learning_rate: 3e-5, optimizer.layer_decay: 0.75}

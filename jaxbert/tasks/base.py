@@ -1,0 +1,92 @@
+"""What a task is. It is also the `task` section of a fine-tuning config."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+import pydantic
+
+from jaxbert.errors import UserError
+from jaxbert.hub.release import TaskHead
+from jaxbert.models.network import Params
+from jaxbert.settings import Settings
+from jaxbert.tasks.batches import TaskBatch
+from jaxbert.tasks.columns import Columns
+from jaxbert.tasks.examples import Example, Examples, FileOptions, as_text
+from jaxbert.tasks.features import Features, Template
+
+Prediction = dict[str, Any]
+
+
+class Task(Settings):
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+
+    name: str
+    labels: tuple[str, ...] = ()  # one for each of the head's outputs
+    text_fields: tuple[str, ...] = ()
+    label_field: str | None = None
+
+    kind: ClassVar[str]  # of head, as in the name of its class in `transformers`
+    problem_type: ClassVar[str | None] = None
+    can_continue_a_head: ClassVar[bool] = True
+    usual_length: ClassVar[int] = 512  # for a model that does not say what it was fine-tuned at
+
+    @classmethod
+    def fits(cls, head: TaskHead) -> bool:
+        return head.kind == cls.kind and len(head.labels) > 1 and head.problem_type != "regression"
+
+    @property
+    @abc.abstractmethod
+    def headline(self) -> tuple[str, ...]:
+        """The metrics whose mean says which checkpoint is best."""
+
+    @abc.abstractmethod
+    def read(self, path: Path, options: FileOptions, labelled: bool) -> Examples: ...
+
+    @abc.abstractmethod
+    def fitted(self, train: Examples) -> Self:
+        """With what the training examples decide, such as the labels."""
+
+    @abc.abstractmethod
+    def encode(self, examples: Examples, template: Template, for_training: bool) -> Features: ...
+
+    @abc.abstractmethod
+    def counted(self, rows: TaskBatch) -> jax.Array:
+        """Which of the `losses` count."""
+
+    @abc.abstractmethod
+    def losses(self, logits: jax.Array, rows: TaskBatch) -> jax.Array: ...
+
+    @abc.abstractmethod
+    def decode(self, examples: Examples, features: Features, logits: Sequence[np.ndarray]) -> list[Prediction]:
+        """One prediction for each example, from the logits of each row."""
+
+    @abc.abstractmethod
+    def score(self, examples: Examples, predictions: list[Prediction]) -> dict[str, float]: ...
+
+    def concerns(self, scores: Mapping[str, float]) -> list[str]:
+        return []
+
+    def merit(self, scores: Mapping[str, float]) -> float:
+        return sum(scores[name] for name in self.headline) / len(self.headline)
+
+    def finished(self, head: Params, scores: Mapping[str, float]) -> tuple[Self, Params]:
+        """The task and its head as others use them, given a checkpoint's head and its scores on the dev set."""
+        return self, head
+
+    def adopted(self, examples: Examples) -> Self:
+        """For scoring a model from elsewhere, whose labels a file may name in its own way."""
+        return self
+
+    def example(self, given: Any, place: str) -> Example:
+        """From what a caller hands to `Model.predict`: a text or a pair."""
+        texts = list(given) if isinstance(given, tuple | list) else [given]
+        if len(texts) not in ((len(self.text_fields),) if self.text_fields else (1, 2)):
+            raise UserError(f"{place} has {len(texts)} texts, and the model reads {len(self.text_fields) or '1 or 2'}.")
+        return Example(tuple(as_text(text, place) for text in texts))
+
+    def _columns(self, options: FileOptions, labelled: bool) -> Columns:
+        return Columns(options, self.text_fields, self.label_field, labelled)

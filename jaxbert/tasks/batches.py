@@ -1,0 +1,111 @@
+"""Rows of like length in one batch, padded to one of a few lengths, each of which is compiled once."""
+
+import collections
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbert.data import chance
+from jaxbert.data.rows import NO_ROW
+from jaxbert.tasks.features import Features
+
+NO_TARGET = -1
+_FLOPS_PER_COMPILATION = 3e11  # what a CPU does in that time
+
+
+class TaskBatch(NamedTuple):
+    input_ids: Any
+    is_real: Any
+    segment_ids: Any
+    targets: Any
+    numbers: Any  # of the rows among the features, or NO_ROW
+
+
+def bucket_lengths(lengths: np.ndarray, seq_len: int, most: int, flops_per_token: float) -> np.ndarray:
+    """The length to pad each row to: of up to `most` round ones, those that spare the most work."""
+    ladder = sorted({min(seq_len, step << power) for power in range(seq_len.bit_length()) for step in (8, 12)})
+    rungs = np.searchsorted(ladder, lengths)
+    counts = np.bincount(rungs)
+    *lower, top = np.flatnonzero(counts).tolist()
+
+    def padded(chosen: tuple[int, ...], rungs: np.ndarray) -> np.ndarray:
+        return np.array(ladder)[np.array(chosen)[np.searchsorted(chosen, rungs)]]
+
+    def cost(chosen: tuple[int, ...]) -> float:
+        return (
+            float(padded(chosen, np.arange(top + 1)) @ counts) * flops_per_token + len(chosen) * _FLOPS_PER_COMPILATION
+        )
+
+    choices = ((*some, top) for count in range(most) for some in itertools.combinations(lower, count))
+    return padded(min(choices, key=cost), rungs)
+
+
+class Batches:
+    """Every row once, shortest first. As held-out rows they come in this order."""
+
+    def __init__(self, features: Features, padded_lengths: np.ndarray, batch_size: int, pad_id: int) -> None:
+        self.batch_size = batch_size
+        self.batches = -(-len(features.rows) // batch_size)
+        self._features = features
+        self._padded_lengths = padded_lengths
+        self._pad_id = pad_id
+        self._in_order = self._grouped(np.arange(len(padded_lengths)))
+
+    def batch(self, number: int, places: np.ndarray) -> TaskBatch:
+        return self._build(self._in_order[number], places)
+
+    def _grouped(self, order: np.ndarray) -> np.ndarray:
+        """What is left over in one bucket goes with the next, so only the last batch can be short."""
+        rows = order[np.argsort(self._padded_lengths[order], kind="stable")]
+        return np.pad(rows, (0, -len(rows) % self.batch_size), constant_values=NO_ROW).reshape(-1, self.batch_size)
+
+    def _length(self, members: np.ndarray) -> int:
+        return int(self._padded_lengths[members[members != NO_ROW]].max())
+
+    def _build(self, members: np.ndarray, places: np.ndarray) -> TaskBatch:
+        features, shape = self._features, (len(places), self._length(members))
+        like = np.asarray(features.targets[0])
+        target_shape = (*shape, *like.shape[1:]) if features.per_token else (len(places), *like.shape)
+        batch = TaskBatch(
+            np.full(shape, self._pad_id, np.int32),
+            np.zeros(shape, bool),
+            np.zeros(shape, np.int8),
+            np.full(target_shape, NO_TARGET, np.float32 if like.dtype.kind == "f" else np.int32),
+            np.where(places < self.batch_size, members[places % self.batch_size], NO_ROW).astype(np.int32),
+        )
+        for place in np.flatnonzero(batch.numbers != NO_ROW):
+            row, target = features.rows[batch.numbers[place]], features.targets[batch.numbers[place]]
+            tokens = place, slice(len(row.ids))
+            batch.input_ids[tokens], batch.is_real[tokens], batch.segment_ids[tokens] = row.ids, True, row.segments
+            batch.targets[tokens if features.per_token else place] = target
+        return batch
+
+
+class ShuffledBatches(Batches):
+    """Every row once an epoch, with other companions and in another order each time."""
+
+    def __init__(self, features: Features, padded_lengths: np.ndarray, batch_size: int, pad_id: int, seed: int) -> None:
+        super().__init__(features, padded_lengths, batch_size, pad_id)
+        self._seed = seed
+        self._lengths = np.array([self._length(members) for members in self._in_order])
+        self._epoch = functools.lru_cache(2)(lambda epoch: self._grouped(self._shuffle(len(padded_lengths), epoch, 0)))
+        self._turns = functools.lru_cache(2)(lambda epoch: self._shuffle(self.batches, epoch, 1))
+
+    def batch(self, number: int, places: np.ndarray) -> TaskBatch:
+        epoch, turn = divmod(number, self.batches)
+        return self._build(self._epoch(epoch)[self._turns(epoch)[turn]], places)
+
+    def epochs(self, steps: int) -> float:
+        return steps / self.batches
+
+    def steps_by_length(self, start: int, end: int) -> dict[int, float]:
+        """On average, which is near enough for the time left."""
+        return {
+            length: n * (end - start) / self.batches
+            for length, n in collections.Counter(self._lengths.tolist()).items()
+        }
+
+    def _shuffle(self, size: int, epoch: int, purpose: int) -> np.ndarray:
+        return np.argsort(chance.hashed(self._seed, epoch, purpose, np.arange(size)), kind="stable")

@@ -1,0 +1,82 @@
+"""Examples as rows of tokens, with the control tokens where the model's own tokenizer puts them."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import tokenizers
+
+from jaxbert.errors import UserError
+from jaxbert.text.tokenizer import Tokenizer
+
+_TEXTS_AT_ONCE = 4096
+
+
+class Row(NamedTuple):
+    ids: np.ndarray
+    segments: np.ndarray
+    starts: tuple[int, ...]  # the column of each text's first token
+
+
+class Template:
+    def __init__(self, tokenizer: Tokenizer, seq_len: int, num_segments: int) -> None:
+        self.seq_len = seq_len
+        self.pad_id = tokenizer.pad_id
+        self.summary_is_last = tokenizer.summary_is_last
+        self._backend = tokenizer.for_corpus()
+        self._parts = {count: _parts(tokenizer.backend.encode(*"ab"[:count]), num_segments > 1) for count in (1, 2)}
+
+    def tokenize(self, texts: Sequence[str]) -> Iterator[tokenizers.Encoding]:
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            yield from self._backend.encode_batch(texts[start : start + _TEXTS_AT_ONCE], add_special_tokens=False)
+
+    def room(self, texts: int) -> int:
+        """For the tokens of so many texts."""
+        return self.seq_len - sum(id_ is not None for id_, _ in self._parts[texts])
+
+    def fill(self, *texts: Sequence[int]) -> Row:
+        ids: list[int] = []
+        segments, starts = [], []
+        for id_, segment in self._parts[len(texts)]:
+            if id_ is None:
+                starts.append(len(ids))
+            added = texts[len(starts) - 1] if id_ is None else [id_]
+            ids += added
+            segments += [segment] * len(added)
+        return Row(np.array(ids, np.int32), np.array(segments, np.int8), tuple(starts))
+
+
+def _parts(probe: tokenizers.Encoding, has_segments: bool) -> list[tuple[int | None, int]]:
+    """Each control token's id, or None for a text, with its segment."""
+    parts: list[tuple[int | None, int]] = []
+    tokens = zip(probe.special_tokens_mask, probe.ids, probe.type_ids, strict=True)
+    for is_control, run in itertools.groupby(tokens, key=lambda token: token[0]):
+        found = [(id_ if is_control else None, segment * has_segments) for _, id_, segment in run]
+        parts += found if is_control else found[:1]
+    if sum(id_ is None for id_, _ in parts) != probe.n_sequences:
+        raise UserError("The model's tokenizer puts nothing between the texts of a pair. Use its original tokenizer.")
+    return parts
+
+
+@dataclass(frozen=True)
+class Features:
+    """An example has one row, or several if it is read through windows."""
+
+    rows: list[Row]
+    examples: list[int]  # which each row is of
+    targets: list[Any]  # for each row: an array of any fixed shape, or with `per_token` one along the row
+    counts: dict[str, int]  # of what did not fit
+    places: list[Any] = field(default_factory=list)  # for each row, how its tokens lie in the example
+    per_token: bool = False
+
+    def add(self, row: Row, example: int, target: Any, place: Any) -> None:
+        self.rows.append(row)
+        self.examples.append(example)
+        self.targets.append(target)
+        self.places.append(place)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.array([len(row.ids) for row in self.rows])

@@ -1,0 +1,52 @@
+"""Runs a fine-tuned model over examples: each once and in order, at any batch size and on any mesh."""
+
+import jax
+
+from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
+from jaxbert.tasks.base import Prediction, Task
+from jaxbert.tasks.batches import Batches, bucket_lengths
+from jaxbert.tasks.examples import Examples
+from jaxbert.tasks.features import Template
+from jaxbert.tasks.objective import Encoded, FineTuning
+from jaxbert.tasks.report import report_counts
+from jaxbert.training.evaluation import Evaluator
+from jaxbert.training.mesh import Mesh
+
+_MOST_BUCKETS = 4
+
+
+def encoded(task: Task, examples: Examples, template: Template, for_training: bool = False) -> Encoded:
+    data = Encoded(examples, task.encode(examples, template, for_training))
+    report_counts(data, template.seq_len)
+    return data
+
+
+def in_order(data: Encoded, template: Template, network: NetworkConfig, batch_size: int) -> Batches:
+    forward_flops = network.flops_per_token(template.seq_len, 0) / 3
+    lengths = bucket_lengths(data.features.lengths, template.seq_len, _MOST_BUCKETS, forward_flops)
+    return Batches(data.features, lengths, min(batch_size, 2 ** (len(lengths) - 1).bit_length()), template.pad_id)
+
+
+class Predictor:
+    def __init__(
+        self,
+        task: Task,
+        network: NetworkConfig,
+        params: Params,
+        template: Template,
+        speed: SpeedConfig,
+        mesh: Mesh,
+        batch_size: int,
+    ) -> None:
+        self._objective = FineTuning(task, network, speed)
+        self._template = template
+        self._batch_size = batch_size
+        self._evaluator = Evaluator(self._objective, mesh)
+        shardings = mesh.shardings(jax.eval_shape(self._objective.init, jax.random.key(0)))
+        self._params = jax.device_put({part: params[part] for part in shardings}, shardings)
+
+    def __call__(self, examples: Examples) -> tuple[list[Prediction], dict[str, int]]:
+        """With the counts of what was cut or mended."""
+        data = encoded(self._objective.task, examples, self._template)
+        batches = in_order(data, self._template, self._objective.network, self._batch_size)
+        return self._objective.predictions(data, self._evaluator(self._params, batches)), data.counts

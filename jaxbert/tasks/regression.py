@@ -1,0 +1,91 @@
+"""One number for a text or a pair."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from pydantic import PositiveFloat
+
+from jaxbert.errors import UserError
+from jaxbert.hub.release import TaskHead
+from jaxbert.models.network import Params
+from jaxbert.tasks.base import Prediction
+from jaxbert.tasks.batches import TaskBatch
+from jaxbert.tasks.examples import Examples, FileOptions, as_text
+from jaxbert.tasks.features import Features, Template
+from jaxbert.tasks.text_level import TextLevel
+
+
+class Regression(TextLevel):
+    """The head learns standard scores, since at a fine-tuning rate it could never reach a label such as 250,000."""
+
+    name: str = "regression"
+    scale: tuple[float, PositiveFloat] | None = None  # the training labels' mean and standard deviation
+
+    problem_type = "regression"
+    can_continue_a_head = False  # a finished one is on the labels' own scale
+
+    @classmethod
+    def fits(cls, head: TaskHead) -> bool:
+        return head.kind == cls.kind and len(head.labels) == 1
+
+    @property
+    def headline(self) -> tuple[str, ...]:
+        return ("pearson", "spearman")
+
+    def read(self, path: Path, options: FileOptions, labelled: bool) -> Examples:
+        return self._columns(options, labelled).read(path, _as_number)
+
+    def fitted(self, train: Examples) -> Self:
+        values = np.array([row.answer for row in train.rows])
+        if not np.ptp(values):
+            raise UserError(f"Every row of {train.source} has the label {values[0]:g}. Check --label-field.")
+        scale = self.scale or (float(f"{values.mean():.12g}"), float(f"{values.std():.12g}"))
+        return self._fitted(train, labels=("value",), scale=scale)
+
+    def finished(self, head: Params, scores: Mapping[str, float]) -> tuple[Self, Params]:
+        mean, spread = self.scale or (0, 1)
+        out = {"kernel": head["out"]["kernel"] * spread, "bias": head["out"]["bias"] * spread + mean}
+        return self.model_copy(update={"scale": None}), head | {"out": out}
+
+    def encode(self, examples: Examples, template: Template, for_training: bool) -> Features:
+        mean, spread = self.scale or (0.0, 1.0)
+        return self._features(examples, template, [((row.answer or 0.0) - mean) / spread for row in examples.rows])
+
+    def losses(self, logits: jax.Array, rows: TaskBatch) -> jax.Array:
+        return (logits[:, 0] - rows.targets) ** 2
+
+    def decode(self, examples: Examples, features: Features, logits: Sequence[np.ndarray]) -> list[Prediction]:
+        mean, spread = self.scale or (0, 1)
+        return [{"value": float(row[0]) * spread + mean} for row in logits]
+
+    def score(self, examples: Examples, predictions: list[Prediction]) -> dict[str, float]:
+        """A constant has no correlation, and scores 0."""
+        from scipy import stats
+
+        truth, found = np.array([row.answer for row in examples.rows]), np.array([p["value"] for p in predictions])
+        both_vary = np.ptp(truth) and np.ptp(found)
+        return {
+            "pearson": float(stats.pearsonr(truth, found).statistic) if both_vary else 0.0,
+            "spearman": float(stats.spearmanr(truth, found).statistic) if both_vary else 0.0,
+            "rmse": float(np.sqrt(np.mean((truth - found) ** 2))),
+            "constant_rmse": float(truth.std()),
+        }
+
+    def concerns(self, scores: Mapping[str, float]) -> list[str]:
+        if scores["rmse"] < scores["constant_rmse"] or not scores["constant_rmse"]:
+            return []
+        return [f"The model's error, {scores['rmse']:.4g}, is no less than the mean's, {scores['constant_rmse']:.4g}."]
+
+
+def _as_number(value: Any, place: str) -> float:
+    text = as_text(value, place)
+    try:
+        if math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise UserError(f"{place} is {text!r}, which is not a number. Write it as in -1234.5, with a point and no commas.")
