@@ -6,4 +6,4 @@ optimizer:
 by_task:
   mnli: {train.batch_size: 128}
   stsb: {train.epochs: 7, optimizer.learning_rate: 5e-5}
-  squad: {train.batch_size: 48, train.seq_len: 512, task.max_answer: 64, optimizer.learning_rate: 3e-5, optimizer.layer_decay: 0.75}
+  squad: {train.batch_size: 24, train.seq_len: 512, task.max_answer: 64}

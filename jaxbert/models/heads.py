@@ -66,5 +66,5 @@ class Classifier(nn.Module):
         if self.activation:
             layer = dense(x.shape[-1], ("embed", "head"), self.init_hidden or self.init_weights, self.speed, "dense")
             x = ACTIVATIONS[self.activation](layer(x))
-        x = Dropout(self.dropout)(x)
-        return dense(self.classes, ("embed", "classes"), self.init_weights, self.speed, "out")(x).astype(jnp.float32)
+        exact = SpeedConfig(dtype="float32")  # bfloat16 cannot tell a regression's 2019 from its 2020
+        return dense(self.classes, ("embed", "classes"), self.init_weights, exact, "out")(Dropout(self.dropout)(x))

@@ -31,7 +31,6 @@ class Task(Settings):
 
     kind: ClassVar[str]  # of head, as in the name of its class in `transformers`
     problem_type: ClassVar[str | None] = None
-    can_continue_a_head: ClassVar[bool] = True
     usual_length: ClassVar[int] = 512  # for a model that does not say what it was fine-tuned at
 
     @classmethod
@@ -76,6 +75,13 @@ class Task(Settings):
     def finished(self, head: Params, scores: Mapping[str, float]) -> tuple[Self, Params]:
         """The task and its head as others use them, given a checkpoint's head and its scores on the dev set."""
         return self, head
+
+    def continuing(self, head: TaskHead) -> Self | None:
+        """With its labels in the order of a trained head's outputs, if that head predicts the same ones."""
+        ours = {label.casefold(): label for label in self.labels}
+        if head.kind != self.kind or sorted(ours) != sorted(label.casefold() for label in head.labels):
+            return None
+        return self.model_copy(update={"labels": tuple(ours[label.casefold()] for label in head.labels)})
 
     def adopted(self, examples: Examples) -> Self:
         """For scoring a model from elsewhere, whose labels a file may name in its own way."""

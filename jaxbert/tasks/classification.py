@@ -24,6 +24,7 @@ _FEW_CLASSES = 20
 
 class Classification(TextLevel):
     name: str = "classification"
+    spellings: tuple[str, ...] = ()  # a second name for each label, which files may use
 
     problem_type = "single_label_classification"
 
@@ -53,13 +54,16 @@ class Classification(TextLevel):
         if any(map(str.isdigit, self.labels)) or not {row.answer for row in examples.rows} <= set(numbers):
             return self
         meanings = ", ".join(f"{number} as {label}" for number, label in zip(numbers[:10], self.labels, strict=False))
-        console.say(f"The labels of {examples.source} are read as the numbers of the model's outputs: {meanings}.")
-        return self.model_copy(update={"labels": numbers})
+        console.warn(
+            f"The labels of {examples.source} are read as the numbers of the model's outputs: {meanings}. If it means "
+            "others, give its name for each output: task.labels=[first,second,...]"
+        )
+        return self.model_copy(update={"spellings": numbers})
 
     def encode(self, examples: Examples, template: Template, for_training: bool) -> Features:
         is_labelled = examples.rows[0].answer is not None
         return self._features(
-            examples, template, self._truth(examples) if is_labelled else [NO_TARGET] * len(examples.rows)
+            examples, template, self.label_ids(examples) if is_labelled else [NO_TARGET] * len(examples.rows)
         )
 
     def losses(self, logits: jax.Array, rows: TaskBatch) -> jax.Array:
@@ -74,7 +78,7 @@ class Classification(TextLevel):
         from sklearn import metrics
 
         ids = {label: id_ for id_, label in enumerate(self.labels)}
-        truth, found = self._truth(examples), [ids[prediction["label"]] for prediction in predictions]
+        truth, found = self.label_ids(examples), [ids[prediction["label"]] for prediction in predictions]
         positive = self._positive_class()
         with warnings.catch_warnings(action="ignore"):  # of a single class, which `concerns` reports
             return {
@@ -97,5 +101,5 @@ class Classification(TextLevel):
         """For F1. With none, it is the mean over the classes."""
         return None
 
-    def _truth(self, examples: Examples) -> list[int]:
-        return numbered(examples, ((row.number, row.answer) for row in examples.rows), self.labels)
+    def label_ids(self, examples: Examples) -> list[int]:
+        return numbered(examples, ((row.number, row.answer) for row in examples.rows), self.labels, self.spellings)

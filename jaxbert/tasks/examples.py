@@ -1,6 +1,7 @@
 """A task's examples, as read from a file."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -55,6 +56,7 @@ class Examples:
 
 def as_text(value: Any, place: str) -> str:
     """A number is taken as it is written. Half of a UTF-16 pair, which JSON can spell, is refused."""
+    value = None if isinstance(value, float) and math.isnan(value) else value  # a data frame's empty cell
     if not isinstance(value, str | int | float):
         found = "is missing" if value is None else f"is a {type(value).__name__}"
         raise UserError(f"{place} {found}, and should be a text or a number. Mend it.")

@@ -17,7 +17,14 @@ class GlueClassification(Classification):
         return GLUE[self.name].metrics
 
     def read(self, path: Path, options: FileOptions, labelled: bool) -> Examples:
-        return self._columns(options, labelled).read(path, as_label, GLUE[self.name].unnamed_columns)
+        """Other copies of GLUE number the labels that the official files name."""
+        entry = GLUE[self.name]
+        names = {str(number): label for number, label in enumerate(entry.labels)}
+
+        def label(value: Any, place: str) -> str:
+            return names.get(found := as_label(value, place), found)
+
+        return self._columns(options, labelled).read(path, label, entry.unnamed_columns)
 
     def _positive_class(self) -> list[int] | None:
         return [self.labels.index("1") if "1" in self.labels else 1] if "f1" in self.headline else None

@@ -13,7 +13,7 @@ def as_label(value: Any, place: str) -> str:
     label = as_text(value, place).strip()
     if not label:
         raise UserError(f"{place} is empty. Give the row a label, or remove it.")
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", label)
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
 
 
 def distinct(examples: Examples, found: Iterable[tuple[int, str]]) -> tuple[str, ...]:
@@ -26,8 +26,10 @@ def distinct(examples: Examples, found: Iterable[tuple[int, str]]) -> tuple[str,
     return tuple(sorted(spellings.values(), key=lambda label: int(label) if are_numbers else label.casefold()))
 
 
-def numbered(examples: Examples, found: Iterable[tuple[int, str]], labels: Sequence[str]) -> list[int]:
-    exact = {label: id_ for id_, label in enumerate(labels)}
+def numbered(
+    examples: Examples, found: Iterable[tuple[int, str]], labels: Sequence[str], spellings: Sequence[str] = ()
+) -> list[int]:
+    exact = {label: id_ for names in (spellings, labels) for id_, label in enumerate(names)}
     folded = {label.casefold(): id_ for label, id_ in exact.items()}
     ids = []
     for number, label in found:

@@ -7,7 +7,7 @@ from jaxbert.tasks.base import Prediction, Task
 from jaxbert.tasks.batches import Batches, bucket_lengths
 from jaxbert.tasks.examples import Examples
 from jaxbert.tasks.features import Template
-from jaxbert.tasks.objective import Encoded, FineTuning
+from jaxbert.tasks.fine_tuning import Encoded, FineTuning
 from jaxbert.tasks.report import report_counts
 from jaxbert.training.evaluation import Evaluator
 from jaxbert.training.mesh import Mesh

@@ -1,5 +1,6 @@
 """Questions about passages: SQuAD's JSON, or a table with one question a row."""
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,21 +22,20 @@ class Answers(NamedTuple):
 
 
 def read_questions(path: Path, options: FileOptions, labelled: bool) -> Examples:
-    if format_of(path) == ".json":
-        examples = _nested(path, options.encoding, labelled)
+    text = whole_text(path, options.encoding) if format_of(path) == ".json" else ""
+    if re.search(r'"paragraphs"\s*:', text):
+        examples = _nested(path, parse_json(path, text), labelled)
         console.say(f"{path}: {len(examples.rows):,} questions.")
     else:
-        columns = Columns(options, _FIELDS, "answers", labelled)
-        examples = columns.read(path, _listed)
+        examples = Columns(options, _FIELDS, "answers", labelled).read(path, _listed)
     if not labelled:
         return examples
     counts = {"wrong_offsets": 0, "answers_not_in_passage": 0}
     rows = [row._replace(answer=_located(row.answer, row.texts[1], counts)) for row in examples.rows]
-    return Examples(examples.source, rows, examples.unit, counts=counts)
+    return Examples(examples.source, rows, examples.unit, counts=examples.counts | counts)
 
 
-def _nested(path: Path, encoding: str, labelled: bool) -> Examples:
-    document = parse_json(path, whole_text(path, encoding))
+def _nested(path: Path, document: Any, labelled: bool) -> Examples:
     rows: list[Example] = []
 
     def questions() -> Iterator[tuple[Any, Any]]:
@@ -62,13 +62,14 @@ def _nested(path: Path, encoding: str, labelled: bool) -> Examples:
 
 
 def _listed(answers: Any, place: str) -> list[tuple[str, int]]:
-    """From a list of {text, answer_start}, or one such object of two lists."""
+    """From a list of {text, answer_start}, or one such object of two lists. A cell may hold either as JSON."""
     try:
+        answers = json.loads(answers) if isinstance(answers, str) else answers
         if isinstance(answers, dict):
             pairs = list(zip(answers["text"], answers["answer_start"], strict=True))
         else:
             pairs = [(answer["text"], answer["answer_start"]) for answer in answers]
-        return [(as_text(text, place), int(start)) for text, start in pairs]
+        return [(as_text(text, place), int(start)) for text, start in pairs if text != ""]
     except (KeyError, TypeError, ValueError, OverflowError):
         raise UserError(f'{place} should be a list such as [{{"text": "Paris", "answer_start": 17}}].') from None
 

@@ -26,7 +26,6 @@ class Regression(TextLevel):
     scale: tuple[float, PositiveFloat] | None = None  # the training labels' mean and standard deviation
 
     problem_type = "regression"
-    can_continue_a_head = False  # a finished one is on the labels' own scale
 
     @classmethod
     def fits(cls, head: TaskHead) -> bool:
@@ -45,6 +44,9 @@ class Regression(TextLevel):
             raise UserError(f"Every row of {train.source} has the label {values[0]:g}. Check --label-field.")
         scale = self.scale or (float(f"{values.mean():.12g}"), float(f"{values.std():.12g}"))
         return self._fitted(train, labels=("value",), scale=scale)
+
+    def continuing(self, head: TaskHead) -> None:
+        """A finished head is on its own labels' scale."""
 
     def finished(self, head: Params, scores: Mapping[str, float]) -> tuple[Self, Params]:
         mean, spread = self.scale or (0, 1)

@@ -1,9 +1,10 @@
 """Says what was cut, mended or left out of a task's file."""
 
 from jaxbert import console
-from jaxbert.tasks.objective import Encoded
+from jaxbert.tasks.fine_tuning import Encoded
 
 _MEANINGS = {
+    "skipped_rows": "rows are empty or repeat the header, and are passed over",
     "empty_texts": "rows have an empty text",
     "truncated": "rows are cut to train.seq_len={seq_len}",
     "split_sentences": "sentences are longer than train.seq_len={seq_len}, and go on in further rows",

@@ -11,6 +11,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from jaxbert.data.rows import NO_ROW
 from jaxbert.errors import UserError
+from jaxbert.hub.release import TaskHead
 from jaxbert.models.network import Params
 from jaxbert.tasks import answer_metrics
 from jaxbert.tasks.base import Prediction, Task
@@ -57,6 +58,9 @@ class Squad(Task):
 
     def fitted(self, train: Examples) -> Self:
         return self.model_copy(update={"labels": ("start", "end")})
+
+    def continuing(self, head: TaskHead) -> Self | None:
+        return self if self.fits(head) else None
 
     def finished(self, head: Params, scores: Mapping[str, float]) -> tuple[Self, Params]:
         return self.model_copy(update={"no_answer_threshold": scores.get("no_answer_threshold")}), head
@@ -150,6 +154,7 @@ class Squad(Task):
             threshold = _best_threshold(margins, scores[:, 1] - has_none)
             scores = np.where((margins > threshold)[:, None], has_none[:, None], scores)
         found = dict(zip(("exact_match", "f1"), scores.mean(axis=0).tolist(), strict=True))
+        found |= {"scored_as_cmrc": True} if is_cmrc else {}
         if threshold is None:
             return found
         return found | {"no_answer_threshold": threshold, "never_answering": float(has_none.mean())}
@@ -164,4 +169,5 @@ def _best_threshold(margins: np.ndarray, gains: np.ndarray) -> float:
     """`gains` are what answering each question earns over not answering. It lies midway between two margins."""
     levels, level_of = np.unique(margins, return_inverse=True)
     answered = np.append(0, np.cumsum(np.bincount(level_of, gains))).argmax()
-    return float(np.concatenate([levels[:1] - 2, levels, levels[-1:] + 2])[answered : answered + 2].mean())
+    fences = np.concatenate([levels[:1] - 2, levels, levels[-1:] + 2])  # to answer none, or all
+    return float(fences[answered] + fences[answered + 1]) / 2

@@ -1,6 +1,6 @@
 """A tag for each word, learned on the word's first token and scored by whole entities."""
 
-import re
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -12,16 +12,18 @@ import tokenizers
 from jaxbert.errors import UserError
 from jaxbert.tasks.base import Prediction, Task
 from jaxbert.tasks.batches import NO_TARGET, TaskBatch
-from jaxbert.tasks.conll import entities, read_conll
+from jaxbert.tasks.columns import Columns
+from jaxbert.tasks.conll import entities, has_tags, read_conll
 from jaxbert.tasks.examples import Example, Examples, FileOptions, as_text
 from jaxbert.tasks.features import Features, Template
 from jaxbert.tasks.labels import distinct, numbered
-from jaxbert.text.characters import HAN
 from jaxbert.text.lines import format_of
 from jaxbert.training.losses import cross_entropy
 
-_WORD = re.compile(rf"{HAN.pattern}|(?:(?!{HAN.pattern})\w)+|\S")
+# Python's own \w lacks the marks that Hindi, Thai and decomposed accents need.
+_WORDS = tokenizers.pre_tokenizers.Split(tokenizers.Regex(r"\p{Han}|[\w&&[^\p{Han}]]+|\S"), "removed", invert=True)
 _TABLES = (".csv", ".json", ".jsonl", ".ndjson", ".parquet")
+_TABLES_OR_CONLL = (".tsv", ".txt")
 
 
 class Tagging(Task):
@@ -34,15 +36,18 @@ class Tagging(Task):
         return ("f1",)
 
     def read(self, path: Path, options: FileOptions, labelled: bool) -> Examples:
-        """Text to tag may also be a table's column, which is split into words here."""
-        if labelled or format_of(path) not in _TABLES:
-            return read_conll(path, options, labelled)
-        table = self._columns(options, labelled).read(path, as_text)
-        rows = [row._replace(texts=tuple(_WORD.findall(" ".join(row.texts)))) for row in table.rows]
-        return Examples(table.source, rows, table.unit)
+        """Text to tag may also be raw, in a table's column or on each line, and is then split into words."""
+        is_raw = format_of(path) in _TABLES or (
+            format_of(path) in _TABLES_OR_CONLL and not has_tags(path, options.encoding)
+        )
+        if labelled or not is_raw:
+            columns = options.text_fields or self.text_fields, options.label_field or self.label_field
+            return read_conll(path, FileOptions(*columns, options.encoding), labelled)
+        table = Columns(options, (), None, labelled).read(path, as_text)
+        return dataclasses.replace(table, rows=[row._replace(texts=_words(" ".join(row.texts))) for row in table.rows])
 
     def example(self, given: Any, place: str) -> Example:
-        words = given if isinstance(given, tuple | list) else _WORD.findall(as_text(given, place))
+        words = given if isinstance(given, tuple | list) else _words(as_text(given, place))
         return Example(tuple(as_text(word, place) for word in words))
 
     def fitted(self, train: Examples) -> Self:
@@ -51,8 +56,9 @@ class Tagging(Task):
             raise UserError(
                 f"Every tag in {train.source} is O. Give the number of the tags' column with --label-field."
             )
+        labels = self.labels or ("O", *(f"{prefix}-{kind}" for kind in kinds for prefix in "BI"))
         return self.model_copy(
-            update={"labels": self.labels or ("O", *(f"{p}-{kind}" for kind in kinds for p in "BI"))}
+            update={"labels": labels, "text_fields": train.text_fields, "label_field": train.label_field}
         )
 
     def encode(self, examples: Examples, template: Template, for_training: bool) -> Features:
@@ -116,6 +122,10 @@ class Tagging(Task):
             f"I{tag[1:]}" if tag not in self.labels and f"I{tag[1:]}" in self.labels else tag for tag in example.answer
         )
         return numbered(examples, enumerate(tags, example.number), self.labels)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(word for word, _ in _WORDS.pre_tokenize_str(text))
 
 
 def _first_tokens(words: Sequence[str], encoding: tokenizers.Encoding) -> tuple[np.ndarray, np.ndarray]:

@@ -28,7 +28,8 @@ class TextLevel(Task):
             room = template.room(len(texts))
             truncated += sum(map(len, texts)) > room
             # The longer text of a pair gives way.
-            rest = sum(map(len, texts[1:]))
-            first = texts[0][: max(room - rest, (room + (len(texts[0]) > rest)) // 2)]
+            second_size = sum(map(len, texts[1:]))
+            fair_half = (room + (len(texts[0]) > second_size)) // 2
+            first = texts[0][: max(room - second_size, fair_half)]
             rows.append(template.fill(first, *(text[: room - len(first)] for text in texts[1:])))
         return Features(rows, list(range(len(rows))), targets, {"truncated": truncated})

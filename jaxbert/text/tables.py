@@ -1,6 +1,7 @@
 """Rows with named columns, from CSV, TSV, JSON Lines or Parquet as people and spreadsheets save them."""
 
 import csv
+import enum
 import itertools
 import json
 import re
@@ -11,16 +12,24 @@ from typing import Any
 
 from jaxbert import console
 from jaxbert.errors import UserError
-from jaxbert.text.lines import MAX_LINE_CHARACTERS, MAX_WHOLE_CHARACTERS, format_of, whole_text
+from jaxbert.text.lines import MAX_LINE_CHARACTERS, MAX_WHOLE_CHARACTERS, format_of, numbered_lines, whole_text
 
 Record = tuple[int, list[Any]]
-# How surely these cells are the header: 2 if the columns needed are named, 1 if they can be worked out, else 0.
-HeaderTest = Callable[[list[str]], int]
-
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 20
 
 csv.field_size_limit(MAX_LINE_CHARACTERS)
+
+
+class Sureness(enum.IntEnum):
+    """That some cells are the header."""
+
+    NO = 0
+    PERHAPS = 1
+    SURELY = 2
+
+
+HeaderTest = Callable[[list[str]], Sureness]
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,13 @@ class Table:
     columns: list[str]
     records: list[Record]  # each with the number of its line, or in Parquet of its row
     unit: str = "line"
+    skipped: int = 0  # rows that are empty or repeat the header
+
+
+def read_lines(path: Path, encoding: str) -> Table:
+    lines = list(numbered_lines(path, encoding))
+    records = [(number, [line]) for number, line in lines if line]
+    return Table(["text"], records, skipped=len(lines) - len(records))
 
 
 def read_table(path: Path, encoding: str, is_header: HeaderTest, unnamed: list[str] | None = None) -> Table:
@@ -102,9 +118,7 @@ def _delimited(path: Path, lines: list[str], is_header: HeaderTest, unnamed: lis
             )
         else:
             records.append((number, cells[: len(header)]))
-    if skipped:
-        console.say(f"{path}: {skipped:,} rows are empty or repeat the header, and are passed over.")
-    return Table(header, records)
+    return Table(header, records, skipped=skipped)
 
 
 def _find_header(path: Path, lines: list[str], is_header: HeaderTest) -> tuple[int, str, list[str]]:
@@ -125,8 +139,9 @@ def _find_header(path: Path, lines: list[str], is_header: HeaderTest) -> tuple[i
     def merit(reading: tuple[int, str, list[str]]) -> tuple[int, int, bool, int]:
         number, delimiter, cells = reading
         sureness = is_header(cells)
-        # A row of data can look like a header too, so one below the first line must be certain.
-        return sureness * (number == first or sureness == 2), -number, delimiter == usual and len(cells) > 1, len(cells)
+        if number > first and sureness is Sureness.PERHAPS:
+            sureness = Sureness.NO  # a row of data can look like that too
+        return sureness, -number, delimiter == usual and len(cells) > 1, len(cells)
 
     return max(readings, key=merit)
 

@@ -19,21 +19,18 @@ from jaxbert.tasks.base import Task
 from jaxbert.tasks.batches import ShuffledBatches, bucket_lengths
 from jaxbert.tasks.examples import Examples, FileOptions, file_options
 from jaxbert.tasks.features import Template
-from jaxbert.tasks.objective import FineTuning
+from jaxbert.tasks.fine_tuning import FineTuning
 from jaxbert.tasks.predictor import encoded, in_order
 from jaxbert.training.checkpoints import Checkpoints
 from jaxbert.training.evaluation import Evaluator
 from jaxbert.training.loop import Course
 from jaxbert.training.mesh import Mesh
-from jaxbert.training.metrics_log import read_metrics
 from jaxbert.training.step import TrainStep
 from jaxbert.workflows import training
 from jaxbert.workflows.config_files import Overrides
 from jaxbert.workflows.finetune_config import FinetuneConfig, finetune_config
 from jaxbert.workflows.origin import record_of, say_what_is_taken
 from jaxbert.workflows.resuming import Identity, check_folder, claimed
-
-_NOT_SCORES = ("step", "split", "task_loss")
 
 
 def finetune(
@@ -73,8 +70,10 @@ def finetune_weights(
     settings = finetune_config(weights, task, overrides)
     weights.warn_of_untrained_positions(settings.train.seq_len)
     examples = settings.task.read(train, options, labelled=True)
-    settings = dataclasses.replace(settings, task=settings.task.fitted(examples))
-    job = _Job(weights, settings, examples, settings.task.read(dev, options, labelled=True))
+    fitted = settings.task.fitted(examples)
+    continued = fitted.continuing(weights.task) if weights.task else None
+    settings = dataclasses.replace(settings, task=continued or fitted)
+    job = _Job(weights, settings, examples, fitted.read(dev, options, labelled=True), keeps_head=continued is not None)
 
     first = settings.train.seed
     folders = {seed: RunFolder(out / f"seed-{seed}" if seed > first else out) for seed in range(first, first + seeds)}
@@ -91,8 +90,10 @@ def finetune_weights(
 class _Job:
     """What the seeds share: the rows, and the compiled steps."""
 
-    def __init__(self, weights: Weights, settings: FinetuneConfig, train: Examples, dev: Examples) -> None:
-        self._weights, self._settings = weights, settings
+    def __init__(
+        self, weights: Weights, settings: FinetuneConfig, train: Examples, dev: Examples, keeps_head: bool
+    ) -> None:
+        self._weights, self._settings, self._keeps_head = weights, settings, keeps_head
         task, network, batches = settings.task, settings.model, settings.train
         mesh = Mesh(settings.mesh)
         mesh.check_batch(batches.batch_size, batches.accumulation)
@@ -135,18 +136,16 @@ class _Job:
             training.train(run, course, settings.checkpoint.model_copy(update={"every": self._save_every}), self._given)
         with contextlib.closing(Checkpoints(run.checkpoints)) as checkpoints:
             best = checkpoints.best_step()
-        scored = {line["step"]: line for line in read_metrics(run.path) if line["split"] == "heldout"}
-        scores = {name: value for name, value in scored[best].items() if name not in _NOT_SCORES}
+            assert best is not None
+            scores = checkpoints.read_progress(best)["heldout"]
+        del scores["task_loss"]  # the same as `loss`
         concerns = self._settings.task.concerns(scores)
         for concern in concerns:
             console.warn(f"Seed {seed} has failed. {concern} Try more epochs, another rate or another seed.")
         return {"seed": seed, "model": f"{run.path}@best", "step": best, **scores, "failed": bool(concerns)}
 
     def _given(self) -> Params:
-        """A head is kept only if it already predicts these labels."""
-        old, task, params = self._weights.task, self._settings.task, dict(self._weights.params)
-        if not (old and (old.kind, old.labels) == (task.kind, task.labels) and task.can_continue_a_head):
-            params.pop("task_head", None)
+        params = {part: tree for part, tree in self._weights.params.items() if part != "task_head" or self._keeps_head}
         parts = self._step.shardings.params
         say_what_is_taken(self._weights, [part for part in parts if part in params], parts)
         return {part: params[part] for part in parts if part in params}

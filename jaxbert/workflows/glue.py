@@ -11,6 +11,7 @@ from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, local_path
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.tasks import TASKS, task_defaults
+from jaxbert.tasks.classification import Classification
 from jaxbert.tasks.examples import FileOptions
 from jaxbert.tasks.glue import GLUE
 from jaxbert.workflows.config_files import Overrides, read_overrides
@@ -39,7 +40,9 @@ def glue(
     for name, folder in folders.items():
         task = TASKS[name].parse("task", task_defaults(name))
         for file in ("train.tsv", *GLUE[name].dev_files):
-            task.read(folder / file, FileOptions(), labelled=True)
+            examples = task.read(folder / file, FileOptions(), labelled=True)
+            if isinstance(task, Classification):
+                task.label_ids(examples)
     for model in names[1:]:
         finetune_config(open_weights(model), next(iter(folders)), overrides)
     return [_row(open_weights(model), folders, local_path(out), overrides, seeds) for model in names]

@@ -5,6 +5,7 @@ import pyarrow.parquet
 import pytest
 
 from jaxbert import UserError
+from jaxbert.hub.release import TaskHead
 from jaxbert.tasks import TASKS, task_defaults
 from jaxbert.tasks.examples import FileOptions
 from jaxbert.text import lines
@@ -82,6 +83,7 @@ def test_named_columns_win_and_may_be_a_pair(tmp_path):
         ),
         ("qnli", "index\tquestion\tsentence\tlabel\n0\ta\tb\tentailment\n", (("a", "b"), "entailment")),
         ("rte", "index\tsentence1\tsentence2\tlabel\n0\ta\tb\tnot_entailment\n", (("a", "b"), "not_entailment")),
+        ("rte", "sentence1\tsentence2\tlabel\na\tb\t0\n", (("a", "b"), "entailment")),
         ("wnli", "index\tsentence1\tsentence2\tlabel\n0\ta\tb\t1\n", (("a", "b"), "1")),
     ],
 )
@@ -114,6 +116,9 @@ def test_a_text_file_to_predict_has_one_text_on_each_line(tmp_path):
         ("a.csv", "text,label\n", {}, "holds no examples"),
         ("a.csv", "text,label\nCafé,1\n".encode("cp1252"), {}, "line 2: not valid utf-8.*--encoding"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}\n', {}, "line 2: label is missing"),
+        ("a.jsonl", '{"text": "a", "label": NaN}\n', {}, "line 1: label is missing"),
+        ("a.tsv", "sentence\tyear\na\t1\n", {"task": "sst2"}, "there is no column label"),
+        ("a.conll", "1\tAda\tO\n", {"task": "tagging"}, "holds only numbers"),
         ("a.jsonl", '{"text": "a", "label": [1, 2]}\n', {}, "line 1: label is a list"),
         ("a.jsonl", '{"text": "\\ud83d", "label": 1}\n', {}, "not valid Unicode"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text"\n', {}, "line 2: not valid JSON"),
@@ -152,3 +157,47 @@ def test_conll_in_iob1_or_bio_gives_bio(tmp_path):
     for contents, message in [("a\tO\nb\n", "line 2: 1 columns"), ("a\tO\n\nb\tNNP\n", "line 3: 'NNP' is not O")]:
         with pytest.raises(UserError, match=message):
             read(tmp_path, "a", contents, "tagging")
+
+
+def test_a_tagger_remembers_its_columns_and_reads_bioes(tmp_path):
+    train = read(
+        tmp_path,
+        "a.txt",
+        "1 Ada B-PER x\n2 B. E-PER x\n3 Eve S-PER x\n",
+        "tagging",
+        text_fields=("2",),
+        label_field="3",
+    )
+    task = task_named("tagging").fitted(train)
+    assert pairs(task.read(tmp_path / "a.txt", FileOptions(), True)) == [
+        (("Ada", "B.", "Eve"), ("B-PER", "I-PER", "B-PER"))
+    ]
+    assert pairs(task.read(tmp_path / "a.txt", FileOptions(), False)) == [(("Ada", "B.", "Eve"), None)]
+
+
+@pytest.mark.parametrize(("name", "header"), [("a.txt", ""), ("a.tsv", "id\ttext\n1\t"), ("a.csv", "text\n")])
+def test_raw_text_to_tag_is_split_into_words(tmp_path, name, header):
+    (row,) = read(tmp_path, name, f"{header}Jose\u0301 met मोदी in 北京.\n", "tagging", labelled=False).rows
+    assert row.texts == ("Jose\u0301", "met", "मोदी", "in", "北", "京", ".")
+
+
+def test_questions_in_tables(tmp_path):
+    answers = [
+        [{"text": "cat", "answer_start": 2}],
+        {"text": ["cat"], "answer_start": [2]},
+        [{"text": "", "answer_start": -1}],
+    ]
+    rows = [{"question": "Who?", "context": "A cat.", "answers": found} for found in answers]
+    as_tsv = "question\tcontext\tanswers\n" + "".join(f"Who?\tA cat.\t{json.dumps(found)}\n" for found in answers)
+    for name, contents in [
+        ("a.json", json.dumps(rows)),
+        ("a.json", "\n".join(map(json.dumps, rows))),
+        ("a.tsv", as_tsv),
+    ]:
+        assert [row.answer.span for row in read(tmp_path, name, contents, "squad").rows] == [(2, 5), (2, 5), None]
+
+
+def test_a_trained_head_is_kept_for_the_same_labels_in_any_order():
+    task = TASKS["classification"](labels=("bad", "good"))
+    assert task.continuing(TaskHead(task.kind, ("GOOD", "BAD"))).labels == ("good", "bad")
+    assert task.continuing(TaskHead(task.kind, ("LABEL_0", "LABEL_1"))) is None

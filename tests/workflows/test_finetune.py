@@ -56,6 +56,8 @@ def test_each_kind_of_task_is_learned_scored_again_exported_and_predicted(bert_r
         assert model.predict("The cat paints Äpfel") == pytest.approx(theirs, abs=1e-4) and theirs["label"] == "keen"
     elif task == "regression":
         assert model.predict([("The cat", "buys Äpfel")]) == [{"value": pytest.approx(256_000, abs=1000)}]
+        rounded = jaxbert.evaluate(tmp_path / "export", dev=dev, overrides=ONE | {"speed.dtype": "bfloat16"})
+        assert rounded["rmse"] == pytest.approx(again["rmse"], abs=20)
     elif task == "tagging":
         assert model.predict("The cat buys Äpfel")["entities"] == [
             {"type": "WHO", "start": 0, "end": 2},
