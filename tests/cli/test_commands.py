@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from jaxbert.cli.app import main
-from tests import corpora
+from tests import corpora, task_files
 from tests.tiny import TINY, as_arguments
 
 
@@ -35,6 +35,25 @@ def test_from_text_to_filled_masks(run, corpus, tmp_path):
     assert run("fill-mask", folder, "The [MASK].").out.startswith(f"mask 1: {best['token']}")
     shown = run("inspect", "bert/smoke", "--data", data, "rows.pack=true").out
     assert "⟦[MASK]→" in shown and "pair label" in shown and "example 2" in shown
+
+
+def test_from_labels_to_predictions(run, bert_run, tmp_path):
+    rows = [(" ".join(parts) + "\x1b[2J", n % 2) for n, parts in enumerate(task_files.sentences(16, 0))]
+    (tmp_path / "SST-2").mkdir()
+    train, dev = (
+        task_files.table(tmp_path / f"SST-2/{name}.tsv", ["sentence", "label"], rows) for name in ("train", "dev")
+    )
+    settings = ["mesh.data=1", "train.batch_size=16", "train.epochs=1"]
+    table = run("glue", bert_run, *settings, "--tasks-dir", tmp_path, "--out", tmp_path / "glue").out
+    assert table.split()[:4] == ["model", "sst2", "mean", f"{bert_run}@12"]
+    (folder,) = tmp_path.glob("glue/*/sst2")
+    files = ["--task", "SST-2", "--train", train, "--dev", dev]
+    seeds = run("finetune", bert_run, *files, "--out", folder, "--seeds", 2, *settings).out
+    assert all(word in seeds for word in ("median", "spread", "seed-1@best"))
+    scores = json.loads(run("evaluate", folder, "--task", "sst2", "--dev", dev, "mesh.data=1", "--json").out)
+    found = [json.loads(line)["label"] for line in run("predict", folder, dev, "mesh.data=1").out.splitlines()]
+    assert sum(label == str(row[1]) for label, row in zip(found, rows, strict=True)) == 16 * scores["accuracy"]
+    assert f"{100 * scores['accuracy']:.1f}" in table
 
 
 def test_configs(run):
@@ -73,7 +92,10 @@ def test_a_mistake_ends_with_code_2_and_a_message(run, tmp_path, monkeypatch, ar
     [
         ("jaxbert.cli.app", {"jax", "numpy", "pydantic"}),
         ("jaxbert.workflows.prepare", {"jax"}),
-        ("jaxbert.workflows.pretrain", {"sentencex", "rjieba", "sentencepiece", "torch", "transformers"}),
+        (
+            "jaxbert.workflows.pretrain",
+            {"sentencex", "rjieba", "sentencepiece", "torch", "transformers", "pyarrow", "sklearn"},
+        ),
     ],
 )
 def test_commands_import_only_what_they_need(module, absent):

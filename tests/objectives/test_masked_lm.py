@@ -43,9 +43,7 @@ def test_packing_changes_no_examples_loss(store, unit):
 def test_rows_of_padding_add_exactly_nothing(store, dtype):
     built = Built(store, "bert/smoke", {"speed.dtype": dtype})
     padding = built.feed.phases[0].build(np.full(2, NO_ROW), np.zeros(2, int))
-    grads, sums, counts, _ = jax.jit(built.step.gradients)(
-        built.random_params(), jax.tree.map(lambda a: a[None], padding), 0
-    )
+    grads, sums, counts, _ = jax.jit(built.step.gradients)(built.random_params(), padding, 0)
     assert not any(np.any(leaf) for leaf in jax.tree.leaves((grads, sums, counts)))
 
 

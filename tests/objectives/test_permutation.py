@@ -103,6 +103,7 @@ def test_a_query_with_nothing_to_see_does_not_see_itself(store):
     np.testing.assert_array_equal(guess(np.array([[7, 8]])), guess(np.array([[9, 10]])))
 
 
+@pytest.mark.slow
 def test_uniformly_random_tokens_cannot_be_learned(tmp_path):
     rng, entries = np.random.default_rng(0), 16
     with new_store(tmp_path / "data", numbered_tokenizer(FIRST_ID + entries)) as writer:

@@ -37,7 +37,7 @@ def test_it_starts_as_the_model_and_resumes_without_it(release, store, tmp_path,
     )
 
     shutil.rmtree(model)
-    with pytest.raises(UserError, match="began with --init"):
+    with pytest.raises(UserError, match="began from"):
         jaxbert.pretrain(run / "config.yaml", store.path, run)
     jaxbert.pretrain("roberta/smoke", store.path, run, overrides, init=model)
     assert [line["step"] for line in read_metrics(run) if line["split"] == "train"] == [1, 2, 3, 4, 5]
