@@ -11,6 +11,7 @@ _HOMES = {
     "UserError": "jaxbert.errors",
     "configs": "jaxbert.workflows.configs",
     "demo": "jaxbert.workflows.demo",
+    "distill": "jaxbert.workflows.distill",
     "evaluate": "jaxbert.workflows.evaluate",
     "export": "jaxbert.workflows.export",
     "fill_mask": "jaxbert.workflows.load",

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import jaxbert
-from tests.tiny import NO_DROPOUT, tiny
+from tests.releases import save_release
+from tests.tiny import NO_DROPOUT, TINY, tiny
 
 # Packed rows of mixed lengths and whole words make every micro-batch's counts differ.
 UNEVEN = {"rows.pack": True, "masking.unit": "word", "rows.short_probability": 0.5}
@@ -20,7 +21,19 @@ class System(NamedTuple):
         )
 
 
-SYSTEMS = {
+class Student(System):
+    """Its teacher is a random BERT of three layers."""
+
+    def train(self, store, out, overrides):
+        if not (teacher := store.path.with_name(f"teacher-{store.path.name}")).exists():
+            save_release(teacher, "BertForMaskedLM", store.tokenizer.for_segments(2), num_hidden_layers=3)
+        run = {key: value for key, value in TINY.items() if not key.startswith("model.")}
+        return jaxbert.distill(
+            self.recipe, teacher, out, run | NO_DROPOUT | self.overrides | overrides, data=store.path
+        )
+
+
+PRETRAINED = {
     "bert": System("bert/smoke", UNEVEN, "BertForPreTraining"),
     "roberta": System("roberta/smoke", {}, "RobertaForMaskedLM"),
     "albert": System(
@@ -28,4 +41,8 @@ SYSTEMS = {
     ),
     "electra": System("electra/smoke", UNEVEN, "ElectraForPreTraining"),
     "xlnet": System("xlnet/smoke", {}, "XLNetLMHeadModel"),
+}
+SYSTEMS = PRETRAINED | {
+    "tinybert": Student("tinybert/smoke", {"rows.pack": True, "rows.short_probability": 0.5}, "BertModel"),
+    "distilbert": Student("distilbert/smoke", {"rows.pack": True, "model.num_layers": 2}, "DistilBertForMaskedLM"),
 }

@@ -26,6 +26,7 @@ def test_the_config_page_lists_every_key():
     recipes = [
         *map(jaxbert.configs, jaxbert.configs()),
         *(jaxbert.configs("finetune/bert", {"task.name": n}) for n in TASKS),
+        jaxbert.configs("tinybert/smoke", {"task.name": "sst2"}),
     ]
     keys = {f"{section}.{key}" for recipe in recipes for section, values in recipe.items() for key in values}
     assert set(re.findall(r"^\| `(\w+\.\w+)`", (DOCS / "config.md").read_text("utf-8"), re.MULTILINE)) == keys

@@ -10,7 +10,7 @@ import jaxbert
 from jaxbert.runs.weights import open_weights
 from jaxbert.training.metrics_log import read_metrics
 from tests.stopping import stopping_after
-from tests.systems import SYSTEMS
+from tests.systems import PRETRAINED, SYSTEMS
 from tests.tiny import CUBE
 
 RUN = {"train.steps": 6, "checkpoint.every": 3}
@@ -64,7 +64,7 @@ def test_a_stopped_run_resumes_on_the_unbroken_curve_and_exports(store, tmp_path
     assert result["class"] == system.exports_as and result["pytorch_difference"] < 1e-4
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in SYSTEMS])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in PRETRAINED])
 def test_an_export_scores_and_fills_masks_as_its_run_does(store, tmp_path, unbroken, name):
     jaxbert.export(unbroken(name), tmp_path)
     ours = jaxbert.evaluate(unbroken(name), store.path, {"mesh.data": 1})
@@ -76,7 +76,7 @@ def test_an_export_scores_and_fills_masks_as_its_run_does(store, tmp_path, unbro
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
-@pytest.mark.parametrize("name", SYSTEMS)
+@pytest.mark.parametrize("name", PRETRAINED)
 def test_any_tokenizer_static_masks_dropout_and_bfloat16_then_continuing(stores, tmp_path, name, kind):
     system, changes = SYSTEMS[name], {"masking.mode": "static", "speed.dtype": "bfloat16", "model.dropout": 0.1}
     scores = system.train(stores[kind], tmp_path / "run", changes)["heldout"]

@@ -139,6 +139,28 @@ def finetune(
 
 
 @app.command()
+def distill(
+    config: Config,
+    teacher: Annotated[str, _option("MODEL", "Pretrained for --data, and fine-tuned for --task.")],
+    out: Annotated[str, _option("RUN", "The run folder.")],
+    overrides: Overrides = None,
+    data: Annotated[list[str] | None, _option("FOLDER", "Text prepared with the teacher's tokenizer.")] = None,
+    task: Annotated[str | None, _option("TASK", _TASKS)] = None,
+    train: Annotated[str | None, _option("FILE", "The task's examples to learn from.")] = None,
+    dev: Annotated[str | None, _option("FILE", "Others, which choose the best checkpoint.")] = None,
+    init: Annotated[str | None, _option("MODEL", "The student to go on from, such as the general one.")] = None,
+    text_field: TextFields = None,
+    label_field: LabelField = None,
+    encoding: Encoding = "utf-8",
+    as_json: AsJson = False,
+) -> None:
+    """Train a small model to imitate a large one. The same command again resumes it."""
+    columns = {"text_field": text_field or (), "label_field": label_field, "encoding": encoding}
+    sources = {"data": _only(data) if data else None, "task": task, "train": train, "dev": dev}
+    _print(jaxbert.distill(config, teacher, out, overrides or (), init=init, **sources, **columns), as_json, show.pair)
+
+
+@app.command()
 def evaluate(
     model: Model,
     overrides: Overrides = None,

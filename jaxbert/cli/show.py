@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 _console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_COSTS = ("parameters", "tokens_per_second")
 _SEGMENT_STYLES = ("", "cyan", "magenta")
 
 
@@ -65,6 +66,26 @@ def glue(models: list[dict[str, Any]]) -> None:
     _console.print(
         "Dev sets, in percent: the mean of each task's official metrics. ! marks a seed that failed.", style="dim"
     )
+
+
+def pair(result: dict[str, Any]) -> None:
+    teacher, student = result["teacher"], result["student"]
+
+    def cell(model: dict[str, Any], name: str) -> str:
+        return "" if name not in model else f"{model[name]:,.0f}" if name in _COSTS else f"{model[name]:.4f}"
+
+    rows = [
+        [
+            name,
+            cell(teacher, name),
+            cell(student, name),
+            f"{student[name] / teacher[name]:.2f}x" if name in _COSTS else "",
+        ]
+        for name in teacher | student
+    ]
+    _table(["", "teacher", "student", ""], rows)
+    if "model" in result:
+        _console.print(f"The student is {result['model']}.")
 
 
 def json_lines(values: list[dict[str, Any]]) -> None:

@@ -5,7 +5,7 @@ row, batch or mesh, packed or not.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,8 +29,9 @@ class Masked(NamedTuple):
     is_hidden: Bool[Array, "rows slots"]  # the model cannot copy it from its input
 
 
-def mask(batch: Batch, config: MaskingConfig, tokenizer: Tokenizer) -> Masked:
-    return jax.vmap(lambda row: _mask_row(row, config, tokenizer))(batch)
+def mask(batch: Batch, config: MaskingConfig, tokenizer: Tokenizer, log_frequencies: Any = None) -> Masked:
+    """`log_frequencies` are needed only for `rarity`."""
+    return jax.vmap(lambda row: _mask_row(row, config, tokenizer, log_frequencies))(batch)
 
 
 def token_bits(row: Batch, purpose: int, words: int) -> UInt[Array, "length words"]:
@@ -75,10 +76,15 @@ def _span_starts(row: Batch, starts: Array, lengths: Array) -> Array:
     return begins_span[first + sum_before(starts.astype(jnp.int32))]
 
 
-def _mask_row(row: Batch, config: MaskingConfig, tokenizer: Tokenizer) -> Masked:
+def _mask_row(row: Batch, config: MaskingConfig, tokenizer: Tokenizer, log_frequencies: Any) -> Masked:
     length, examples = len(row.input_ids), len(row.example_keys)
     example = _example_of(row)
     priority, rounding, action, replacement, span = token_bits(row, MASK_DRAWS, 5).T
+    if config.rarity:
+        # The first of independent exponential clocks to ring are a weighted draw without replacement.
+        priority = -jnp.log1p(-unit_interval(priority)) * jnp.exp(
+            config.rarity * jnp.asarray(log_frequencies)[row.input_ids]
+        )
 
     eligible = is_ordinary(row.input_ids, tokenizer)
     # Rounding up or down at random keeps the rate exact on short examples too.

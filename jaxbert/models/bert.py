@@ -1,6 +1,7 @@
 """The BERT encoder."""
 
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -130,12 +131,21 @@ class Embeddings(nn.Module):
         return Dropout(config.dropout)(layer_norm(config.norm_epsilon, self.speed, "norm")(x))
 
 
+class Tap(NamedTuple):
+    """What a layer gave, and the two factors of its attention scores."""
+
+    hidden: Hidden
+    query: Any = None
+    key: Any = None
+
+
 class Block(nn.Module):
     config: BertConfig
     speed: SpeedConfig
+    is_tapped: bool = False
 
     @nn.compact
-    def __call__(self, x: Hidden, example_numbers: Ids, _: None) -> tuple[Hidden, None]:
+    def __call__(self, x: Hidden, example_numbers: Ids, _: None) -> tuple[Hidden, Any]:
         config = self.config
 
         def linear(name: str, features: int, axes: Axes) -> nn.Module:
@@ -155,14 +165,13 @@ class Block(nn.Module):
 
         inner = shard_rows(linear("mlp_in", config.mlp_size, ("embed", "mlp"))(x), "mlp")
         update = linear("mlp_out", config.hidden_size, ("mlp", "embed"))(ACTIVATIONS[config.activation](inner))
-        return add_and_norm("mlp_norm", x, update, config.dropout), None
+        return add_and_norm("mlp_norm", x, update, config.dropout), (query, key) if self.is_tapped else None
 
 
 class Encoder(nn.Module):
     config: BertConfig
     speed: SpeedConfig
 
-    @nn.compact
     def __call__(
         self,
         input_ids: Ids,
@@ -171,6 +180,30 @@ class Encoder(nn.Module):
         positions: Ids | None = None,
     ) -> Hidden:
         """`attention_mask` is 0 for padding, and may number packed examples 1, 2, ..."""
+        x, examples = self._embed(input_ids, attention_mask, token_type_ids, positions)
+        return self._run(x, examples, range(self.config.num_layers))[0]
+
+    def tap(
+        self, ids: Ids, examples: Ids, segments: Ids, positions: Ids | None, layers: Sequence[int]
+    ) -> dict[int, Tap]:
+        """Of the embeddings, as 0, and of these rising layers, from 1. The others keep nothing."""
+        x, examples = self._embed(ids, examples, segments, positions)
+        taps = {0: Tap(x)}
+        for layer in layers:
+            if between := range(max(taps), layer - 1):
+                x, _ = self._run(x, examples, between)
+            x, (query, key) = self._run(x, examples, range(layer - 1, layer), is_tapped=True)
+            taps[layer] = Tap(x, query[0], key[0])
+        return taps
+
+    def _run(self, x: Hidden, examples: Ids, layers: range, is_tapped: bool = False) -> tuple[Hidden, Any]:
+        block = Block(self.config, self.speed, is_tapped, parent=None)
+        return run_layers(self, block, layers, self.speed, x, examples, shared=self.config.shared_sublayers)
+
+    @nn.compact
+    def _embed(
+        self, input_ids: Ids, attention_mask: Ids | None, token_type_ids: Ids | None, positions: Ids | None
+    ) -> tuple[Hidden, Ids]:
         config = self.config
         input_ids = jnp.asarray(input_ids)
         if input_ids.shape[1] > config.max_positions:
@@ -185,5 +218,4 @@ class Encoder(nn.Module):
         if config.projects_embeddings:
             init = config.projection_initializer
             x = shard_rows(dense(config.hidden_size, ("narrow", "embed"), init, self.speed, "projection")(x))
-        block = Block(config, self.speed, parent=None)
-        return run_layers(self, block, config.num_layers, self.speed, x, examples, shared=config.shared_sublayers)[0]
+        return x, examples

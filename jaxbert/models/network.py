@@ -120,6 +120,10 @@ class NetworkConfig(Settings):
     def flops_per_token(self, seq_len: int, target_share: float) -> float:
         """Of the matrix products in a forward and a backward pass, with that share of the tokens predicted."""
 
+    def known_segments(self, segment_ids: Any) -> Any:
+        """All in the first, for a network that has no second."""
+        return segment_ids * (self.num_segments > 1)
+
     def read_on(self, encoder: Params, tokens: Tokens, memory: Any, speed: SpeedConfig) -> tuple[Hidden, Any]:
         """The last hidden states of one stretch of a text, and what to remember for the next."""
         return apply(self.encoder(speed), encoder, *tokens), memory

@@ -12,7 +12,7 @@ from jaxbert.models.network import Params, SpeedConfig, apply
 def run_layers(
     owner: nn.Module,
     block: nn.Module,
-    count: int,
+    layers: range,
     speed: SpeedConfig,
     carry: Any,
     common: Any,
@@ -25,20 +25,24 @@ def run_layers(
     """
     if owner.is_initializing():
         first = jax.tree.map(lambda stack: stack[0], by_layer)
-        keys = jax.random.split(owner.make_rng("params"), count)
+        keys = jax.random.split(owner.make_rng("params"), len(layers))
         stacks = jax.vmap(lambda key: block.init(key, carry, common, first)["params"])(keys)
         stacks |= {name: jax.tree.map(lambda stack: stack[:1], stacks[name]) for name in shared}
         owner.put_variable("params", "layers", nn.meta.add_axis(stacks, 0, {nn.PARTITION_NAME: "layers"}))
         return carry, None
 
     stored: Params = owner.get_variable("params", "layers")
-    own = {name: stack for name, stack in stored.items() if name not in shared}
+    own = {
+        name: jax.tree.map(lambda stack: stack[layers.start : layers.stop], stored[name])
+        for name in stored
+        if name not in shared
+    }
     reused = {name: jax.tree.map(lambda stack: stack[0], stored[name]) for name in shared}
 
     def layer(carry: Any, this: tuple[Params, Any, jax.Array | None]) -> tuple[Any, Any]:
         params, given, key = this
         return apply(block, params | reused, carry, common, given, dropout_key=key)
 
-    dropout_keys = jax.random.split(owner.make_rng("dropout"), count) if owner.has_rng("dropout") else None
+    dropout_keys = jax.random.split(owner.make_rng("dropout"), len(layers)) if owner.has_rng("dropout") else None
     body = jax.checkpoint(layer, prevent_cse=speed.unrolls) if speed.remat == "full" else layer
-    return jax.lax.scan(body, carry, (own, by_layer, dropout_keys), count, unroll=speed.unrolls)
+    return jax.lax.scan(body, carry, (own, by_layer, dropout_keys), len(layers), unroll=speed.unrolls)

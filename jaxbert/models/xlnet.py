@@ -206,5 +206,7 @@ class Encoder(nn.Module):
         common = views, Dropout(config.dropout)(distances), reading.is_reversed if both_ways else jnp.zeros(rows, bool)
         streams = [Dropout(config.dropout)(x).astype(dtype) for x in streams]
         block = Block(config, self.speed, reading.remember, parent=None)
-        streams, kept = run_layers(self, block, config.num_layers, self.speed, streams, common, memory.swapaxes(0, 1))
+        streams, kept = run_layers(
+            self, block, range(config.num_layers), self.speed, streams, common, memory.swapaxes(0, 1)
+        )
         return Dropout(config.dropout)(streams[-1]), memory if kept is None else kept.swapaxes(0, 1)

@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxbert.data.layouts import RowsConfig
 from jaxbert.data.masking import MaskingConfig
-from jaxbert.data.masks import Masked
+from jaxbert.data.masks import Masked, mask
+from jaxbert.data.rows import Batch
 from jaxbert.errors import UserError
 from jaxbert.models import NETWORKS
 from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
@@ -32,6 +33,7 @@ class Setup(Generic[_Network]):
     masking: MaskingConfig
     tokenizer: Tokenizer
     log_frequencies: np.ndarray
+    teacher: _Network | None = None
 
 
 class ObjectiveConfig(Settings):
@@ -58,6 +60,9 @@ class ObjectiveConfig(Settings):
                 f"objective.name={self.name} needs rows.layout={' or '.join(self.layouts)}, not {rows.layout}. "
                 + self._without_it()
             )
+
+    def segments_needed(self, rows: RowsConfig, seq_len: int) -> int:
+        return rows.num_segments(seq_len)
 
     def check_rows(self, rows: Any) -> None:
         """Raises a UserError if the objective cannot be learned from a phase's rows."""
@@ -93,6 +98,9 @@ class TokenPrediction(Objective, Generic[_Network]):
     def notes(self, inputs: Any) -> dict[str, jax.Array]:
         """What `inspect` shows beside `inputs.rows` and `inputs.masked`: a value for each row or for each token."""
         return {}
+
+    def _mask(self, rows: Batch) -> Masked:
+        return mask(rows, self.setup.masking, self.setup.tokenizer, self.setup.log_frequencies)
 
     def _token_counts(self, masked: Masked, example_numbers: jax.Array) -> Totals:
         targets, hidden = masked.is_target.sum(), masked.is_hidden.sum()

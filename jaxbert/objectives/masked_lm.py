@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxbert.data.layouts import LAYOUTS
-from jaxbert.data.masks import Masked, mask
+from jaxbert.data.masks import Masked
 from jaxbert.data.rows import Batch
 from jaxbert.models.bert import BertConfig
 from jaxbert.models.network import Params, SpeedConfig, apply
@@ -22,7 +22,7 @@ class MaskedLMConfig(ObjectiveConfig):
     layouts = tuple(LAYOUTS)
     yardstick: ClassVar[Yardstick | None] = {"rows": {"layout": "doc_sentences"}}
 
-    def build(self, setup: Setup[Any]) -> "MaskedLM":
+    def build(self, setup: Setup[Any]) -> TokenPrediction[BertConfig]:
         return MaskedLM(self, setup)
 
 
@@ -36,7 +36,7 @@ class MaskedLM(TokenPrediction[BertConfig]):
     token_head = "mlm_head"
 
     def corrupt(self, rows: Batch) -> tuple[Inputs, Totals]:
-        masked = mask(rows, self.setup.masking, self.setup.tokenizer)
+        masked = self._mask(rows)
         return Inputs(rows, masked), self._token_counts(masked, rows.example_numbers)
 
     def loss(self, params: Params, inputs: Inputs, dropout_key: jax.Array | None, memory: None) -> Result:
@@ -53,7 +53,7 @@ def encode(
     network: BertConfig, speed: SpeedConfig, params: Params, ids: jax.Array, rows: Batch, dropout_key: jax.Array | None
 ) -> jax.Array:
     """The last hidden states of `rows`, with `ids` for their tokens."""
-    inputs = ids, rows.example_numbers, rows.segment_ids, rows.positions
+    inputs = ids, rows.example_numbers, network.known_segments(rows.segment_ids), rows.positions
     return apply(network.encoder(speed), params["encoder"], *inputs, dropout_key=dropout_key)
 
 

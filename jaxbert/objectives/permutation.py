@@ -34,10 +34,10 @@ class PermutationConfig(ObjectiveConfig):
 
     def check_settings(self, network: NetworkConfig, rows: RowsConfig, masking: MaskingConfig) -> None:
         super().check_settings(network, rows, masking)
-        if masking.mask_share or masking.random_share or masking.unit != "token":
+        if masking.mask_share or masking.random_share or masking.rarity or masking.unit != "token":
             raise UserError(
                 "objective.name=permutation replaces no token, and counts its spans in tokens. Use "
-                "masking.mask_share=0 masking.random_share=0 masking.unit=token."
+                "masking.mask_share=0 masking.random_share=0 masking.rarity=0 masking.unit=token."
             )
 
 

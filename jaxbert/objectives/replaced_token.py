@@ -11,7 +11,7 @@ from pydantic import PositiveFloat
 
 from jaxbert.data.layouts import RowsConfig
 from jaxbert.data.masking import MaskingConfig
-from jaxbert.data.masks import SAMPLE_DRAWS, Masked, is_ordinary, mask, token_bits
+from jaxbert.data.masks import SAMPLE_DRAWS, Masked, is_ordinary, token_bits
 from jaxbert.data.rows import Batch
 from jaxbert.errors import UserError
 from jaxbert.models.dropout import scrambled
@@ -66,7 +66,7 @@ class ReplacedToken(TokenPrediction[ElectraConfig]):
         self.weights["discriminator_loss"] = config.discriminator_weight
 
     def corrupt(self, rows: Batch) -> tuple[Inputs, Totals]:
-        masked = mask(rows, self.setup.masking, self.setup.tokenizer)
+        masked = self._mask(rows)
         noise = at(masked.columns, jax.vmap(lambda row: token_bits(row, SAMPLE_DRAWS, 2))(rows))
         counts = self._token_counts(masked, rows.example_numbers)
         return Inputs(rows, masked, noise), counts | {"discriminator_loss": counts["tokens"]}

@@ -56,7 +56,7 @@ def run_probes(release: Release) -> Outputs:
     ids, segments, is_real = (
         np.array([getattr(e, field) for e in encodings]) for field in ("ids", "type_ids", "attention_mask")
     )
-    segments *= network.num_segments > 1
+    segments = network.known_segments(segments)
 
     def forward(params: Params, ids: jax.Array, is_real: jax.Array, segments: jax.Array) -> dict[str, jax.Array]:
         hidden = apply(network.encoder(speed), params["encoder"], ids, is_real, segments)

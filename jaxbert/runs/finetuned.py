@@ -40,7 +40,7 @@ def predictor_for(weights: Weights, task: Task, batch: BatchConfig, mesh: Mesh, 
         raise UserError(
             f"task.labels names {len(task.labels)} outputs, and {weights.name} has {len(weights.task.labels)}."
         )
-    template = Template(weights.tokenizer, batch.seq_len, weights.network.num_segments)
+    template = Template(weights.tokenizer, batch.seq_len)
     return Predictor(task, weights.network, weights.params, template, speed, mesh, batch.batch_size)
 
 

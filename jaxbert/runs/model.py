@@ -120,7 +120,7 @@ class Model:
 
     def _row(self, encoding: tokenizers.Encoding) -> np.ndarray:
         """Each token's id and segment."""
-        return np.stack([encoding.ids, np.multiply(encoding.type_ids, self._weights.network.num_segments > 1)], axis=1)
+        return np.stack([encoding.ids, self._weights.network.known_segments(np.array(encoding.type_ids))], axis=1)
 
     def _padded(self, rows: list[np.ndarray], longest: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """To a power of two, so that few shapes are compiled."""

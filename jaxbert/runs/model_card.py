@@ -71,7 +71,9 @@ def _training(run: RunFolder, step: int) -> list[str]:
     manifest, config = run.manifest(), run.config()
     lines = {line["split"]: line for line in read_metrics(run.path) if line["step"] == step}
     start = _continued_from(manifest["init"]) if manifest["init"] else "Pretrained from nothing"
-    of_steps = f" of {config['train']['steps']:,}" if config["train"]["steps"] else ""
+    if manifest.get("teacher"):
+        start = f"{start if manifest['init'] else 'Trained'} under the teacher {_name(manifest['teacher']['name'])}"
+    of_steps = f" of {config['train']['steps']:,}" if "task" not in config else ""
     seen = f", which saw {lines['train']['tokens']:,} tokens" if "train" in lines else ""
     scores = [
         f"| `{name}` | {value:.4f} |" for name, value in lines.get("heldout", {}).items() if isinstance(value, float)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import jax
@@ -15,8 +15,9 @@ from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
 from jaxbert.hub.download import TOKENIZER_FILES, WEIGHT_FILES, model_folder
 from jaxbert.hub.reading import read_network, read_release
-from jaxbert.hub.release import Release, TaskHead
+from jaxbert.hub.release import PARTS, Release, TaskHead
 from jaxbert.models import NETWORKS
+from jaxbert.models.network import Params
 from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.names import Checkpoint, locate
 from jaxbert.settings import choose_class
@@ -32,6 +33,7 @@ class Weights(Release):
     run: RunFolder | None = None
     step: int | None = None
     revision: str | None = None  # the commit of a hub model
+    aids: Params = field(default_factory=dict)  # parts that serve only training, such as a student's projections
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -80,19 +82,25 @@ def _from_run(name: str, checkpoint: Checkpoint) -> Weights:
     with contextlib.closing(Checkpoints(run.checkpoints)) as checkpoints:
         step = _choose_step(checkpoints, checkpoint)
         params, best = checkpoints.read_params(step), checkpoints.best_step()
-        scores = checkpoints.read_progress(step)["heldout"] if "task" in config else {}
+        scores = checkpoints.read_progress(step)["heldout"] if "task_head" in params else {}
     network = choose_class("model", "architecture", NETWORKS, config["model"]).parse("model", config["model"])
     inherited, head = (run.manifest()["init"] or {}).get("trained_length", 0), None
-    if "task" in config:
+    if "task_head" in params:
         task = choose_class("task", "name", TASKS, config["task"]).parse("task", config["task"])
         task, params["task_head"] = task.finished(params["task_head"], scores)
-        length, settings = config["train"]["seq_len"], task.model_dump(mode="json", exclude={"labels"})
-        head = TaskHead(task.kind, task.labels, task.problem_type, settings, length)
+        settings = task.model_dump(mode="json", exclude={"labels"})
+        head = TaskHead(task.kind, task.labels, task.problem_type, settings, config["train"]["seq_len"])
         if checkpoint.step == "latest" and best != step:
             console.say(f"This is the last step, {step:,}. {run.path}@best, step {best:,}, did better on the dev set.")
-    else:
-        length = TrainConfig.parse("train", config["train"]).seq_len_reached(step)
-    return Weights(network, params, run.tokenizer(), max(length, inherited), head, name=name, run=run, step=step)
+    length = (
+        config["train"]["seq_len"]
+        if "task" in config
+        else TrainConfig.parse("train", config["train"]).seq_len_reached(step)
+    )
+    aids = {part: params.pop(part) for part in list(params) if part not in PARTS}
+    return Weights(
+        network, params, run.tokenizer(), max(length, inherited), head, name=name, run=run, step=step, aids=aids
+    )
 
 
 def _choose_step(checkpoints: Checkpoints, wanted: Checkpoint) -> int:

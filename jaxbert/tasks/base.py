@@ -17,6 +17,7 @@ from jaxbert.tasks.batches import TaskBatch
 from jaxbert.tasks.columns import Columns
 from jaxbert.tasks.examples import Example, Examples, FileOptions, as_text
 from jaxbert.tasks.features import Features, Template
+from jaxbert.training.losses import soft_cross_entropy
 
 Prediction = dict[str, Any]
 
@@ -65,6 +66,14 @@ class Task(Settings):
 
     @abc.abstractmethod
     def score(self, examples: Examples, predictions: list[Prediction]) -> dict[str, float]: ...
+
+    def soft_losses(self, logits: jax.Array, rows: TaskBatch, temperature: float) -> jax.Array:
+        """Like `losses`, with the teacher's logits in place of the labels."""
+        return soft_cross_entropy(logits, rows.teacher_logits, temperature)
+
+    def for_another_model(self) -> Self:
+        """Without what was tuned for one model's outputs."""
+        return self
 
     def concerns(self, scores: Mapping[str, float]) -> list[str]:
         return []

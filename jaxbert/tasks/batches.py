@@ -1,9 +1,9 @@
 """Rows of like length in one batch, padded to one of a few lengths, each of which is compiled once."""
 
 import collections
-import functools
+import copy
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class TaskBatch(NamedTuple):
     segment_ids: Any
     targets: Any
     numbers: Any  # of the rows among the features, or NO_ROW
+    teacher_logits: Any = None
 
 
 def bucket_lengths(lengths: np.ndarray, seq_len: int, most: int, flops_per_token: float) -> np.ndarray:
@@ -80,7 +81,15 @@ class Batches:
             tokens = place, slice(len(row.ids))
             batch.input_ids[tokens], batch.is_real[tokens], batch.segment_ids[tokens] = row.ids, True, row.segments
             batch.targets[tokens if features.per_token else place] = target
-        return batch
+        return batch._replace(teacher_logits=self._teacher_logits(batch)) if features.teacher_logits else batch
+
+    def _teacher_logits(self, batch: TaskBatch) -> np.ndarray:
+        every = self._features.teacher_logits
+        has_tokens = every[0].ndim == 2
+        logits = np.zeros((*batch.is_real.shape[: 1 + has_tokens], every[0].shape[-1]), np.float32)
+        for place in np.flatnonzero(batch.numbers != NO_ROW):
+            logits[place][: len(every[batch.numbers[place]])] = every[batch.numbers[place]]
+        return logits
 
 
 class ShuffledBatches(Batches):
@@ -90,12 +99,19 @@ class ShuffledBatches(Batches):
         super().__init__(features, padded_lengths, batch_size, pad_id)
         self._seed = seed
         self._lengths = np.array([self._length(members) for members in self._in_order])
-        self._epoch = functools.lru_cache(2)(lambda epoch: self._grouped(self._shuffle(len(padded_lengths), epoch, 0)))
-        self._turns = functools.lru_cache(2)(lambda epoch: self._shuffle(self.batches, epoch, 1))
+        self._plans: dict[int, np.ndarray] = {}
+
+    def reseeded(self, seed: int) -> Self:
+        other = copy.copy(self)
+        other._seed, other._plans = seed, {}
+        return other
 
     def batch(self, number: int, places: np.ndarray) -> TaskBatch:
         epoch, turn = divmod(number, self.batches)
-        return self._build(self._epoch(epoch)[self._turns(epoch)[turn]], places)
+        if epoch not in self._plans:
+            grouped = self._grouped(self._shuffle(len(self._padded_lengths), epoch, 0))
+            self._plans = {epoch: grouped[self._shuffle(self.batches, epoch, 1)]}
+        return self._build(self._plans[epoch][turn], places)
 
     def epochs(self, steps: int) -> float:
         return steps / self.batches

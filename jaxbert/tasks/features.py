@@ -21,12 +21,12 @@ class Row(NamedTuple):
 
 
 class Template:
-    def __init__(self, tokenizer: Tokenizer, seq_len: int, num_segments: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, seq_len: int) -> None:
         self.seq_len = seq_len
         self.pad_id = tokenizer.pad_id
         self.summary_is_last = tokenizer.summary_is_last
         self._backend = tokenizer.for_corpus()
-        self._parts = {count: _parts(tokenizer.backend.encode(*"ab"[:count]), num_segments > 1) for count in (1, 2)}
+        self._parts = {count: _parts(tokenizer.backend.encode(*"ab"[:count])) for count in (1, 2)}
 
     def tokenize(self, texts: Sequence[str]) -> Iterator[tokenizers.Encoding]:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
@@ -48,12 +48,12 @@ class Template:
         return Row(np.array(ids, np.int32), np.array(segments, np.int8), tuple(starts))
 
 
-def _parts(probe: tokenizers.Encoding, has_segments: bool) -> list[tuple[int | None, int]]:
+def _parts(probe: tokenizers.Encoding) -> list[tuple[int | None, int]]:
     """Each control token's id, or None for a text, with its segment."""
     parts: list[tuple[int | None, int]] = []
     tokens = zip(probe.special_tokens_mask, probe.ids, probe.type_ids, strict=True)
     for is_control, run in itertools.groupby(tokens, key=lambda token: token[0]):
-        found = [(id_ if is_control else None, segment * has_segments) for _, id_, segment in run]
+        found = [(id_ if is_control else None, segment) for _, id_, segment in run]
         parts += found if is_control else found[:1]
     if sum(id_ is None for id_, _ in parts) != probe.n_sequences:
         raise UserError("The model's tokenizer puts nothing between the texts of a pair. Use its original tokenizer.")
@@ -70,6 +70,7 @@ class Features:
     counts: dict[str, int]  # of what did not fit
     places: list[Any] = field(default_factory=list)  # for each row, how its tokens lie in the example
     per_token: bool = False
+    teacher_logits: list[np.ndarray] = field(default_factory=list)  # for each row, or for each of its tokens
 
     def add(self, row: Row, example: int, target: Any, place: Any) -> None:
         self.rows.append(row)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxbert.data.rows import NO_ROW
 from jaxbert.models.network import NetworkConfig, Params, SpeedConfig, apply
 from jaxbert.models.task_heads import Head
-from jaxbert.tasks.base import Prediction, Task
+from jaxbert.tasks.base import Task
 from jaxbert.tasks.batches import TaskBatch
 from jaxbert.tasks.examples import Examples
 from jaxbert.tasks.features import Features
@@ -44,20 +44,18 @@ class FineTuning(Objective):
 
     def loss(self, params: Params, inputs: TaskBatch, dropout_key: jax.Array | None, memory: None) -> Result:
         keys: Any = (None, None) if dropout_key is None else jax.random.split(dropout_key)
-        tokens = inputs.input_ids, inputs.is_real, inputs.segment_ids
+        tokens = inputs.input_ids, inputs.is_real, self.network.known_segments(inputs.segment_ids)
         hidden = apply(self._encoder, params["encoder"], *tokens, dropout_key=keys[0])
         logits = self.head.logits(params, hidden, inputs.is_real, keys[1])
         total = self.task.losses(logits, inputs).sum(where=self.task.counted(inputs))
         return Result({"task_loss": total}, outputs=(inputs.numbers, logits))
 
-    def predictions(self, data: Encoded, tally: Tally) -> list[Prediction]:
-        return self.task.decode(data.examples, data.features, logits_by_row(tally))
-
     def metrics(self, tally: Tally) -> dict[str, float]:
         means = super().metrics(tally)
         if not (tally.outputs and self._dev and np.isfinite(means["loss"])):
             return means
-        return means | self.task.score(self._dev.examples, self.predictions(self._dev, tally))
+        examples, features = self._dev
+        return means | self.task.score(examples, self.task.decode(examples, features, logits_by_row(tally)))
 
     def cost(self, heldout: Mapping[str, float]) -> float:
         return -self.task.merit(heldout)

@@ -1,13 +1,14 @@
 """Runs a fine-tuned model over examples: each once and in order, at any batch size and on any mesh."""
 
 import jax
+import numpy as np
 
 from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
 from jaxbert.tasks.base import Prediction, Task
 from jaxbert.tasks.batches import Batches, bucket_lengths
 from jaxbert.tasks.examples import Examples
 from jaxbert.tasks.features import Template
-from jaxbert.tasks.fine_tuning import Encoded, FineTuning
+from jaxbert.tasks.fine_tuning import Encoded, FineTuning, logits_by_row
 from jaxbert.tasks.report import report_counts
 from jaxbert.training.evaluation import Evaluator
 from jaxbert.training.mesh import Mesh
@@ -48,5 +49,9 @@ class Predictor:
     def __call__(self, examples: Examples) -> tuple[list[Prediction], dict[str, int]]:
         """With the counts of what was cut or mended."""
         data = encoded(self._objective.task, examples, self._template)
+        return self._objective.task.decode(examples, data.features, self.logits(data)), data.counts
+
+    def logits(self, data: Encoded) -> list[np.ndarray]:
+        """For each row. Those of its tokens may run on into padding."""
         batches = in_order(data, self._template, self._objective.network, self._batch_size)
-        return self._objective.predictions(data, self._evaluator(self._params, batches)), data.counts
+        return logits_by_row(self._evaluator(self._params, batches))

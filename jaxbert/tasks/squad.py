@@ -19,7 +19,7 @@ from jaxbert.tasks.batches import TaskBatch
 from jaxbert.tasks.examples import Example, Examples, FileOptions
 from jaxbert.tasks.features import Features, Template
 from jaxbert.tasks.questions import read_questions
-from jaxbert.training.losses import cross_entropy
+from jaxbert.training.losses import cross_entropy, soft_cross_entropy
 
 _FAULTS = ("truncated_questions", "answers_in_no_window", "answers_inside_a_token", "answers_too_long")
 
@@ -112,9 +112,15 @@ class Squad(Task):
         return rows.numbers != NO_ROW
 
     def losses(self, logits: jax.Array, rows: TaskBatch) -> jax.Array:
-        """Padding is left out of the softmax, so the loss does not depend on the bucket."""
-        by_column = jnp.where(rows.is_real[:, None], logits.swapaxes(1, 2), -1e9)
-        return cross_entropy(by_column, rows.targets).mean(axis=1)
+        return cross_entropy(_by_column(logits, rows), rows.targets).mean(axis=1)
+
+    def soft_losses(self, logits: jax.Array, rows: TaskBatch, temperature: float) -> jax.Array:
+        return soft_cross_entropy(_by_column(logits, rows), _by_column(rows.teacher_logits, rows), temperature).mean(
+            axis=1
+        )
+
+    def for_another_model(self) -> Self:
+        return self.model_copy(update={"no_answer_threshold": None})
 
     def decode(self, examples: Examples, features: Features, logits: Sequence[np.ndarray]) -> list[Prediction]:
         """The best span in any window; and `no_answer_margin`, by which no answer beats it in the least sure window."""
@@ -163,6 +169,11 @@ class Squad(Task):
         if scores["f1"] > scores.get("never_answering", 0):
             return []
         return [f"The model's F1, {scores['f1']:.3f}, is no better than never answering."]
+
+
+def _by_column(logits: jax.Array, rows: TaskBatch) -> jax.Array:
+    """[rows, start or end, columns]. Padding is left out of the softmax, so no loss depends on the bucket."""
+    return jnp.where(rows.is_real[:, None], logits.swapaxes(1, 2), -1e9)
 
 
 def _best_threshold(margins: np.ndarray, gains: np.ndarray) -> float:

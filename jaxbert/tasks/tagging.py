@@ -18,10 +18,9 @@ from jaxbert.tasks.examples import Example, Examples, FileOptions, as_text
 from jaxbert.tasks.features import Features, Template
 from jaxbert.tasks.labels import distinct, numbered
 from jaxbert.text.lines import format_of
+from jaxbert.text.words import words_of
 from jaxbert.training.losses import cross_entropy
 
-# Python's own \w lacks the marks that Hindi, Thai and decomposed accents need.
-_WORDS = tokenizers.pre_tokenizers.Split(tokenizers.Regex(r"\p{Han}|[\w&&[^\p{Han}]]+|\S"), "removed", invert=True)
 _TABLES = (".csv", ".json", ".jsonl", ".ndjson", ".parquet")
 _TABLES_OR_CONLL = (".tsv", ".txt")
 
@@ -44,10 +43,12 @@ class Tagging(Task):
             columns = options.text_fields or self.text_fields, options.label_field or self.label_field
             return read_conll(path, FileOptions(*columns, options.encoding), labelled)
         table = Columns(options, (), None, labelled).read(path, as_text)
-        return dataclasses.replace(table, rows=[row._replace(texts=_words(" ".join(row.texts))) for row in table.rows])
+        return dataclasses.replace(
+            table, rows=[row._replace(texts=words_of(" ".join(row.texts))) for row in table.rows]
+        )
 
     def example(self, given: Any, place: str) -> Example:
-        words = given if isinstance(given, tuple | list) else _words(as_text(given, place))
+        words = given if isinstance(given, tuple | list) else words_of(as_text(given, place))
         return Example(tuple(as_text(word, place) for word in words))
 
     def fitted(self, train: Examples) -> Self:
@@ -122,10 +123,6 @@ class Tagging(Task):
             f"I{tag[1:]}" if tag not in self.labels and f"I{tag[1:]}" in self.labels else tag for tag in example.answer
         )
         return numbered(examples, enumerate(tags, example.number), self.labels)
-
-
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(word for word, _ in _WORDS.pre_tokenize_str(text))
 
 
 def _first_tokens(words: Sequence[str], encoding: tokenizers.Encoding) -> tuple[np.ndarray, np.ndarray]:

@@ -34,6 +34,8 @@ class Course:
     train: TrainConfig
     evaluate: Callable[[Params], Tally] | None
     evaluate_every: int
+    frozen: Params = field(default_factory=dict)
+    first_step: int = 0  # the steps of an earlier course in the same run
 
 
 @dataclass
@@ -59,8 +61,8 @@ class Loop:
         self._peak = peak_flops(course.step.mesh.device) * course.step.mesh.size
 
     def run(self, state: State, start: int) -> State:
-        train, window = self._course.train, _Window()
-        with contextlib.closing(prefetched(self._batch, range(start, train.steps))) as batches:
+        train, first, window = self._course.train, self._course.first_step, _Window()
+        with contextlib.closing(prefetched(self._batch, range(start - first, train.steps))) as batches:
             for step, batch in batches:
                 state, outcome = self._compiled(batch, window)(state, batch, np.int32(step), np.uint32(train.seed))
                 window.outcomes.append(outcome)
@@ -70,10 +72,10 @@ class Loop:
                 evaluates = saves or done % self._course.evaluate_every == 0
                 if evaluates or done % train.log_every == 0:
                     self._log(window, done)
-                    scores = self.evaluate(state, done) if evaluates else {}
+                    scores = self.evaluate(state, first + done) if evaluates else {}
                     if saves:
                         cost = self._objective.cost(scores) if scores else None
-                        self._checkpoints.save(done, state, self._spent | {"heldout": scores}, cost)
+                        self._checkpoints.save(first + done, state, self._spent | {"heldout": scores}, cost)
                     window = _Window()
         return state
 
@@ -96,7 +98,7 @@ class Loop:
         course, flops_per_token = self._course, self._objective.flops_per_token
         outcomes = jax.device_get(window.outcomes)
         seconds = time.perf_counter() - window.began
-        for step, outcome in enumerate(outcomes, done - len(outcomes) + 1):
+        for step, outcome in enumerate(outcomes, course.first_step + done - len(outcomes) + 1):
             _require_finite(step, {**outcome.sums, "the gradient": outcome.grad_norm})
         tally = Tally((outcome.sums, outcome.counts) for outcome in outcomes)
         self._spent["tokens"] += tally.counts["tokens"]
@@ -110,7 +112,7 @@ class Loop:
             "epoch": course.feed.epochs(done),
             **self._spent,
         }
-        self._metrics.write(done, "train", values)
+        self._metrics.write(course.first_step + done, "train", values)
         # By the work left, since longer rows may be to come.
         past, ahead = (
             sum(steps * length * flops_per_token(length) for length, steps in by_length.items())
@@ -119,12 +121,14 @@ class Loop:
                 course.feed.steps_by_length(done, course.train.steps),
             )
         )
-        progress.show_training(done, course.train.steps, values, seconds * ahead / past)
+        progress.show_training(
+            course.first_step + done, course.first_step + course.train.steps, values, seconds * ahead / past
+        )
 
     def evaluate(self, state: State, done: int) -> dict[str, float]:
         if self._course.evaluate is None:
             return {}
-        values = self._objective.metrics(self._course.evaluate(state.params))
+        values = self._objective.metrics(self._course.evaluate(state.params | state.frozen))
         _require_finite(done, {f"held-out {name}": value for name, value in values.items()})
         self._metrics.write(done, "heldout", values)
         progress.show_heldout(done, values)

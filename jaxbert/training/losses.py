@@ -9,3 +9,9 @@ def cross_entropy(logits: Float[Array, "*rows classes"], labels: Int[Array, "*ro
     # A comparison fuses and shards along the classes, where a gather does neither.
     is_label = labels[..., None] == jnp.arange(logits.shape[-1])
     return jax.nn.logsumexp(logits, axis=-1) - jnp.sum(logits, axis=-1, where=is_label)
+
+
+def soft_cross_entropy(
+    logits: Float[Array, "*rows classes"], teacher: Float[Array, "*rows classes"], temperature: float
+) -> Float[Array, "*rows"]:
+    return -jnp.sum(jax.nn.softmax(teacher / temperature) * jax.nn.log_softmax(logits / temperature), axis=-1)

@@ -42,6 +42,10 @@ class Objective(abc.ABC):
     @abc.abstractmethod
     def flops_per_token(self, seq_len: int) -> float: ...
 
+    def init_frozen(self, key: jax.Array) -> Params:
+        """Like `init`, for parts that `loss` is given too but that are neither trained nor saved: a teacher."""
+        return {}
+
     def memory(self, rows: int) -> Any:
         """The shape of what so many rows carry from batch to batch, starting from zeros."""
         return None
@@ -50,7 +54,7 @@ class Objective(abc.ABC):
         """What to log. This runs on the host, so it can work out what does not add up."""
         return tally.means(self.weights)
 
-    def cost(self, heldout: Mapping[str, float]) -> float:
+    def cost(self, heldout: Mapping[str, float]) -> float | None:
         """The best checkpoint has the lowest."""
         return heldout["loss"]
 

@@ -20,6 +20,7 @@ class State(NamedTuple):
     params: Params
     optimizer: Any
     memory: Any = None  # what each row of the batch carries from one step to the next
+    frozen: Any = None  # parameters that are only read
 
 
 class Outcome(NamedTuple):
@@ -45,7 +46,9 @@ class TrainStep:
         )
         self._optimizer = optimizers.build(optimizer, train.steps, boxed, self._is_fixed)
 
-        shapes = State(params, jax.eval_shape(self._optimizer.init, params), objective.memory(train.batch_size))
+        frozen = jax.eval_shape(objective.init_frozen, jax.random.key(0))
+        memory = objective.memory(train.batch_size)
+        shapes = State(params, jax.eval_shape(self._optimizer.init, params), memory, nn.unbox(frozen))
         of_params = mesh.shardings(boxed)
         of_optimizer = optax.tree.map_params(
             self._optimizer,
@@ -54,7 +57,9 @@ class TrainStep:
             of_params,
             transform_non_params=lambda _: mesh.replicated,
         )
-        self.shardings = State(of_params, of_optimizer, jax.tree.map(lambda _: mesh.rows, shapes.memory))
+        self.shardings = State(
+            of_params, of_optimizer, jax.tree.map(lambda _: mesh.rows, memory), mesh.shardings(frozen)
+        )
         self.abstract_state = jax.tree.map(
             lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
             shapes,
@@ -75,7 +80,10 @@ class TrainStep:
         placed = {
             part: jax.device_put(tree, self.shardings.params[part], may_alias=False) for part, tree in given.items()
         }
-        return State(new | placed, optimizer, self.mesh.zero_rows(self.abstract_state.memory))
+        return State(new | placed, optimizer, self.mesh.zero_rows(self.abstract_state.memory), {})
+
+    def with_frozen(self, state: State, frozen: Params) -> State:
+        return state._replace(frozen=jax.device_put(frozen, self.shardings.frozen, may_alias=False))
 
     def is_compiled(self, batch: Any) -> bool:
         return _shapes(batch) in self._compiled
@@ -97,13 +105,19 @@ class TrainStep:
 
     def _step(self, state: State, batch: Any, step: jax.Array, seed: jax.Array) -> tuple[State, Outcome]:
         with self.mesh.tracing():
-            grads, sums, counts, memory = self.gradients(state.params, batch, step, state.memory, seed)
+            grads, sums, counts, memory = self.gradients(state.params, batch, step, state.memory, seed, state.frozen)
             updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
             params = optax.apply_updates(state.params, updates)
-            return State(params, optimizer, memory), Outcome(sums, counts, optax.tree.norm(grads))
+            return State(params, optimizer, memory, state.frozen), Outcome(sums, counts, optax.tree.norm(grads))
 
     def gradients(
-        self, params: Params, batch: Any, step: jax.Array, memory: Any = None, seed: Any = 0
+        self,
+        params: Params,
+        batch: Any,
+        step: jax.Array,
+        memory: Any = None,
+        seed: Any = 0,
+        frozen: Params | None = None,
     ) -> tuple[Params, Totals, Totals, Any]:
         objective = self.objective
         batch, memory = jax.tree.map(self._deal, (batch, memory))
@@ -112,7 +126,7 @@ class TrainStep:
 
         def share_of_loss(params: Params, rows: Any, key: jax.Array, memory: Any) -> tuple[jax.Array, Result]:
             params = jax.tree.map(lambda p, fixed: jax.lax.stop_gradient(p) if fixed else p, params, self._is_fixed)
-            result = objective.loss(params, objective.corrupt(rows)[0], key, memory)
+            result = objective.loss(params | (frozen or {}), objective.corrupt(rows)[0], key, memory)
             terms = (w * result.sums[name] / jnp.maximum(counts[name], 1) for name, w in objective.weights.items())
             return sum(terms, jnp.float32(0)), result._replace(outputs=None)
 

@@ -12,6 +12,7 @@ from jaxbert.folders import PathLike, local_path
 from jaxbert.runs.folder import Sections
 
 Overrides = Mapping[str, Any] | Sequence[str]
+TASK_STAGE = "task_stage"  # the section of a recipe that holds its settings for --task
 
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
@@ -71,6 +72,10 @@ def names_a_network(config: PathLike, overrides: Overrides) -> bool:
     """Whether it can be trained from nothing. `continue` cannot: its network comes from --init."""
     model = merged(read_config(config), read_overrides(overrides)).get("model", {})
     return any(key != "max_positions" and not key.endswith("dropout") for key in model)
+
+
+def general_stage(recipe: Sections) -> Sections:
+    return {name: section for name, section in recipe.items() if name not in (TASK_STAGE, "by_task")}
 
 
 def merged(base: Sections, changes: Sections) -> Sections:

@@ -4,7 +4,16 @@ from typing import Any
 
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
-from jaxbert.workflows.config_files import Overrides, merged, names_a_network, read_config, read_overrides, recipe_files
+from jaxbert.workflows.config_files import (
+    TASK_STAGE,
+    Overrides,
+    general_stage,
+    merged,
+    names_a_network,
+    read_config,
+    read_overrides,
+    recipe_files,
+)
 
 
 def configs(config: PathLike | None = None, overrides: Overrides = ()) -> dict[str, Any]:
@@ -17,12 +26,17 @@ def configs(config: PathLike | None = None, overrides: Overrides = ()) -> dict[s
     from jaxbert.tasks import task_name
     from jaxbert.workflows.finetune_config import FinetuneConfig, for_task
     from jaxbert.workflows.run_config import RunConfig
+    from jaxbert.workflows.sections import Config
+    from jaxbert.workflows.task_stage_config import TaskStageConfig, task_stage
 
     recipe, changes = read_config(config), read_overrides(overrides)
-    kind: type[RunConfig | FinetuneConfig] = RunConfig
+    task = task_name(merged(recipe, changes).get("task", {}).get("name", "classification"))
+    kind: type[Config] = RunConfig
     if "epochs" in recipe.get("train", {}):
-        task = merged(recipe, changes).get("task", {}).get("name", "classification")
-        kind, recipe = FinetuneConfig, for_task(recipe, task_name(task))
+        kind, recipe = FinetuneConfig, for_task(recipe, task)
+    elif TASK_STAGE in recipe and "task" in changes:
+        kind, recipe = TaskStageConfig, task_stage(recipe, task)
+    recipe = general_stage(recipe)
     given = merged(recipe, changes)
     resolved = kind.parse(given).sections()
     return resolved if names_a_network(config, overrides) else resolved | {"model": given.get("model", {})}

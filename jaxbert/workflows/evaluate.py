@@ -53,18 +53,18 @@ def evaluate(
     The first gives `loss`, `accuracy`, `masked_loss` and `unigram_loss`; the second `examples` and the task's metrics.
     """
     if data is not None and not (dev or task or text_field or label_field):
-        return _on_heldout_text(model, data, overrides)
+        store = Store(data)
+        if not store.heldout:
+            raise UserError(f"{store.path} has no held-out text. Prepare it again with --heldout SOURCE.")
+        return score_heldout_text(open_weights(model), store, overrides)
     if data is not None or dev is None:
         raise UserError("Give --data DATA to score a pretrained model, or --task TASK --dev FILE for a fine-tuned one.")
     options = file_options(text_field, label_field, encoding)
     return evaluate_task(open_weights(model), task, local_path(dev), options, overrides)
 
 
-def _on_heldout_text(model: PathLike, data: PathLike, overrides: Overrides) -> dict[str, Any]:
-    store, changes = Store(data), read_overrides(overrides)
-    if not store.heldout:
-        raise UserError(f"{store.path} has no held-out text. Prepare it again with --heldout SOURCE.")
-    weights = open_weights(model)
+def score_heldout_text(weights: Weights, store: Store, overrides: Overrides) -> dict[str, Any]:
+    changes = read_overrides(overrides)
     weights.require_tokenizer_of(store)
     recipe = _yardstick(weights)
     defaults: Sections = {name: dict(section) for name, section in (recipe.yardstick or {}).items()}
@@ -73,7 +73,7 @@ def _on_heldout_text(model: PathLike, data: PathLike, overrides: Overrides) -> d
     recipe.check_settings(weights.network, rows, masking)
     if rows.bidirectional:
         raise UserError("Held-out strips are read forwards only. Leave rows.bidirectional out.")
-    check_rows_fit(weights.network, rows, batch.seq_len)
+    check_rows_fit(weights.network, recipe, rows, batch.seq_len)
     weights.warn_of_untrained_positions(batch.seq_len)
 
     mesh = Mesh(mesh_config)

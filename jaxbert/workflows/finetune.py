@@ -1,36 +1,26 @@
 """`jaxbert finetune`: train a model on a task with one seed or several, and report each one's best checkpoint."""
 
-import contextlib
 import dataclasses
-import functools
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, local_path
-from jaxbert.models.network import Params
 from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.tasks import task_name
 from jaxbert.tasks.base import Task
-from jaxbert.tasks.batches import ShuffledBatches, bucket_lengths
-from jaxbert.tasks.examples import Examples, FileOptions, file_options
-from jaxbert.tasks.features import Template
+from jaxbert.tasks.batches import ShuffledBatches
+from jaxbert.tasks.examples import FileOptions, file_options
 from jaxbert.tasks.fine_tuning import FineTuning
-from jaxbert.tasks.predictor import encoded, in_order
-from jaxbert.training.checkpoints import Checkpoints
-from jaxbert.training.evaluation import Evaluator
-from jaxbert.training.loop import Course
-from jaxbert.training.mesh import Mesh
-from jaxbert.training.step import TrainStep
 from jaxbert.workflows import training
 from jaxbert.workflows.config_files import Overrides
 from jaxbert.workflows.finetune_config import FinetuneConfig, finetune_config
 from jaxbert.workflows.origin import record_of, say_what_is_taken
 from jaxbert.workflows.resuming import Identity, check_folder, claimed
+from jaxbert.workflows.task_rows import TaskRows, data_record
 
 
 def finetune(
@@ -73,82 +63,44 @@ def finetune_weights(
     fitted = settings.task.fitted(examples)
     continued = fitted.continuing(weights.task) if weights.task else None
     settings = dataclasses.replace(settings, task=continued or fitted)
-    job = _Job(weights, settings, examples, fitted.read(dev, options, labelled=True), keeps_head=continued is not None)
+    dev_examples = fitted.read(dev, options, labelled=True)
+    rows = TaskRows(settings, weights.tokenizer, examples, dev_examples)
+    recipe = f"finetune/{settings.model.architecture}"
+    identity = Identity("finetune", recipe, data_record(examples, dev_examples), record_of(weights), weights.tokenizer)
+    by_seed = _runs_by_seed(settings, out, seeds)
+    for run, seeded in by_seed.values():
+        check_folder(run, seeded, identity)
 
-    first = settings.train.seed
-    folders = {seed: RunFolder(out / f"seed-{seed}" if seed > first else out) for seed in range(first, first + seeds)}
-    for seed, run in folders.items():
-        check_folder(run, job.settings_for(seed), job.identity)
-    runs = [job.run(run, seed, overrides) for seed, run in folders.items()]
-    return (
-        {"task": task, "examples": len(job.dev.examples.rows)}
-        | _over_seeds(settings.task, runs)
-        | {"runs": runs, "train_counts": job.train.counts, "dev_counts": job.dev.counts}
+    # The seeds share the compiled steps.
+    course = rows.course(
+        FineTuning(settings.task, settings.model, settings.speed, rows.dev), settings.train, settings.optimizer
     )
-
-
-class _Job:
-    """What the seeds share: the rows, and the compiled steps."""
-
-    def __init__(
-        self, weights: Weights, settings: FinetuneConfig, train: Examples, dev: Examples, keeps_head: bool
-    ) -> None:
-        self._weights, self._settings, self._keeps_head = weights, settings, keeps_head
-        task, network, batches = settings.task, settings.model, settings.train
-        mesh = Mesh(settings.mesh)
-        mesh.check_batch(batches.batch_size, batches.accumulation)
-        self._template = Template(weights.tokenizer, batches.seq_len, network.num_segments)
-        self.train = encoded(task, train, self._template, for_training=True)
-        self.dev = encoded(task, dev, self._template)
-        if not (rows := len(self.train.features.rows)):
-            raise UserError(f"No example of {train.source} can be trained on. See the warnings above.")
-        data = {"path": f"{train.source} and {dev.source}", "fingerprint": train.fingerprint() + dev.fingerprint()}
-        counts = {"examples": len(train.rows), "dev_examples": len(dev.rows)}
-        self.identity = Identity(
-            "finetune", f"finetune/{network.architecture}", data | counts, record_of(weights), weights.tokenizer
+    parts, feed = course.step.shardings.params, course.feed
+    assert isinstance(feed, ShuffledBatches)
+    given = {
+        part: weights.params[part] for part in parts if part in weights.params and (continued or part != "task_head")
+    }
+    say_what_is_taken(weights, given, parts)
+    runs = []
+    for seed, (run, seeded) in by_seed.items():
+        own = dataclasses.replace(
+            course, feed=feed.reseeded(seed), train=course.train.model_copy(update={"seed": seed})
         )
+        with claimed(run, seeded, identity, overrides) as resumed:
+            training.train(run, own, resumed.checkpoint.model_copy(update={"every": own.evaluate_every}), lambda: given)
+        runs.append({"seed": seed} | rows.best_of(run))
+    return rows.summary() | _over_seeds(settings.task, runs) | {"runs": runs}
 
-        steps_per_epoch = -(-rows // batches.batch_size)
-        self._steps = batches.in_steps(steps_per_epoch)
-        self._save_every = settings.checkpoint.every or steps_per_epoch
-        flops = network.flops_per_token(batches.seq_len, 0) * self._steps.steps / steps_per_epoch
-        self._lengths = bucket_lengths(self.train.features.lengths, batches.seq_len, batches.buckets, flops)
-        objective = FineTuning(task, network, settings.speed, self.dev)
-        self._step = TrainStep(objective, self._steps, settings.optimizer, mesh)
-        heldout = in_order(self.dev, self._template, network, batches.batch_size // batches.accumulation)
-        self._evaluate = functools.partial(Evaluator(objective, mesh), heldout=heldout)
-        fill = self.train.features.lengths.sum() / self._lengths.sum()
-        console.say(
-            f"{self._step.parameter_count:,} parameters on {mesh}: {self._steps.steps:,} steps of "
-            f"{batches.batch_size:,} rows at a rate of {settings.optimizer.learning_rate:g}. {rows:,} rows fill "
-            f"{fill:.0%} of lengths {sorted({*self._lengths.tolist()})}."
+
+def _runs_by_seed(settings: FinetuneConfig, out: Path, seeds: int) -> dict[int, tuple[RunFolder, FinetuneConfig]]:
+    first, train = settings.train.seed, settings.train.model_dump()
+    return {
+        seed: (
+            RunFolder(out / f"seed-{seed}" if seed > first else out),
+            dataclasses.replace(settings, train=settings.train.parse("train", train | {"seed": seed})),
         )
-
-    def settings_for(self, seed: int) -> FinetuneConfig:
-        train = self._settings.train
-        return dataclasses.replace(self._settings, train=train.parse("train", train.model_dump() | {"seed": seed}))
-
-    def run(self, run: RunFolder, seed: int, overrides: Overrides) -> dict[str, Any]:
-        steps = self._steps.model_copy(update={"seed": seed})
-        feed = ShuffledBatches(self.train.features, self._lengths, steps.batch_size, self._template.pad_id, seed)
-        course = Course(self._step, feed, steps, self._evaluate, self._save_every)
-        with claimed(run, self.settings_for(seed), self.identity, overrides) as settings:
-            training.train(run, course, settings.checkpoint.model_copy(update={"every": self._save_every}), self._given)
-        with contextlib.closing(Checkpoints(run.checkpoints)) as checkpoints:
-            best = checkpoints.best_step()
-            assert best is not None
-            scores = checkpoints.read_progress(best)["heldout"]
-        del scores["task_loss"]  # the same as `loss`
-        concerns = self._settings.task.concerns(scores)
-        for concern in concerns:
-            console.warn(f"Seed {seed} has failed. {concern} Try more epochs, another rate or another seed.")
-        return {"seed": seed, "model": f"{run.path}@best", "step": best, **scores, "failed": bool(concerns)}
-
-    def _given(self) -> Params:
-        params = {part: tree for part, tree in self._weights.params.items() if part != "task_head" or self._keeps_head}
-        parts = self._step.shardings.params
-        say_what_is_taken(self._weights, [part for part in parts if part in params], parts)
-        return {part: params[part] for part in parts if part in params}
+        for seed in range(first, first + seeds)
+    }
 
 
 def _over_seeds(task: Task, runs: list[dict[str, Any]]) -> dict[str, Any]:

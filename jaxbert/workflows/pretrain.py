@@ -1,25 +1,19 @@
 """`jaxbert pretrain`: start a run, or resume it."""
 
-import functools
 from typing import Any
 
-from jaxbert import console
-from jaxbert.data.feed import heldout_feed
 from jaxbert.data.store import Store
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, local_path
 from jaxbert.models.network import Params
+from jaxbert.objectives.distillation import DistillationConfig
 from jaxbert.runs.folder import RunFolder
 from jaxbert.text.tokenizer import Tokenizer
-from jaxbert.training.evaluation import Evaluator
-from jaxbert.training.loop import Course
-from jaxbert.training.mesh import Mesh
 from jaxbert.training.metrics_log import read_metrics
-from jaxbert.training.step import TrainStep
 from jaxbert.workflows import training
 from jaxbert.workflows.config_files import Overrides, names_a_network, read_config
 from jaxbert.workflows.origin import Origin
-from jaxbert.workflows.pretraining import assemble, config_for
+from jaxbert.workflows.pretraining import config_for, course_for
 from jaxbert.workflows.resuming import Identity, check_folder, claimed
 from jaxbert.workflows.run_config import RunConfig
 
@@ -38,10 +32,12 @@ def pretrain(
         raise UserError(f"{config} describes no network. Give --init MODEL, or add a `model` section or `extends:`.")
     origin = None if init is None else Origin.of(init, run, store)
     settings = config_for(store, config, overrides, origin.record if origin else None)
+    if isinstance(settings.objective, DistillationConfig):
+        raise UserError(f"{config} learns from a teacher. Use `jaxbert distill {config} --teacher MODEL`.")
     record = origin.record if origin else None
     identity = Identity("pretrain", str(config), store.summary(), record, _tokenizer(settings, store, origin))
     check_folder(run, settings, identity)
-    course = _course(settings, store)
+    course = course_for(settings, store)
 
     def given() -> Params | None:
         return origin.starting_params(settings.model, store.tokenizer, course.step.shardings.params) if origin else None
@@ -57,25 +53,3 @@ def _tokenizer(settings: RunConfig, store: Store, origin: Origin | None) -> Toke
     if origin and origin.weights:
         return store.tokenizer.with_template_of(origin.weights.tokenizer)
     return settings.model.template(store.tokenizer)
-
-
-def _course(settings: RunConfig, store: Store) -> Course:
-    train, mesh = settings.train, Mesh(settings.mesh)
-    mesh.check_batch(train.batch_size, train.accumulation)
-    parts = assemble(settings, store)
-    step = TrainStep(parts.objective, train, settings.optimizer, mesh)
-    console.say(
-        f"{step.parameter_count:,} parameters on {mesh}: {train.steps:,} steps of {train.batch_size:,} rows, "
-        f"{parts.feed.epochs(train.steps):,.2f} epochs."
-    )
-    for rows in parts.feed.phases.values():
-        console.say(rows.describe())
-    evaluate = None
-    if store.heldout:
-        # One length throughout, so that every line and checkpoint can be compared.
-        seq_len, batch_size = train.phases[0].seq_len, train.batch_size // train.accumulation
-        heldout = heldout_feed(store, settings.rows, seq_len, settings.evaluation.rows, batch_size)
-        evaluate = functools.partial(Evaluator(parts.objective, mesh), heldout=heldout)
-    else:
-        console.warn(f"{store.path} has no held-out text, so this run cannot show whether it learns or memorises.")
-    return Course(step, parts.feed, train, evaluate, settings.evaluation.every)

@@ -1,15 +1,22 @@
 """The parts of a pretraining run, built from a config and a store and checked before anything compiles."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jaxbert.data.feed import TrainingFeed
+from jaxbert import console
+from jaxbert.data.feed import TrainingFeed, heldout_feed
 from jaxbert.data.store import Store
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
+from jaxbert.models.network import NetworkConfig
 from jaxbert.objectives.base import Setup, TokenPrediction
-from jaxbert.workflows.config_files import Overrides, merged, read_config, read_overrides
+from jaxbert.training.evaluation import Evaluator
+from jaxbert.training.loop import Course
+from jaxbert.training.mesh import Mesh
+from jaxbert.training.step import TrainStep
+from jaxbert.workflows.config_files import Overrides, general_stage, merged, read_config, read_overrides
 from jaxbert.workflows.run_config import RunConfig
 
 _LONGEST_MEAN_WORD = 8
@@ -26,7 +33,7 @@ def config_for(
 ) -> RunConfig:
     """The store replaces the recipe's vocabulary size, and the record of an `origin` its whole shape."""
     changes = read_overrides(overrides)
-    sections, asked = merged(read_config(config), changes), changes.get("model", {})
+    sections, asked = merged(general_stage(read_config(config)), changes), changes.get("model", {})
     model = sections.get("model", {})
     size = max(store.tokenizer.size, origin["network"]["vocab_size"] if origin else 0)
     if asked.get("vocab_size", size) != size:
@@ -35,11 +42,11 @@ def config_for(
             "the key out: the size is chosen by `jaxbert prepare`."
         )
     if origin:
-        model = _continued(origin, model, asked)
+        model = continued_network(origin, model, asked)
     return RunConfig.parse(sections | {"model": model | {"vocab_size": size}})
 
 
-def _continued(origin: Mapping[str, Any], recipe: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+def continued_network(origin: Mapping[str, Any], recipe: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
     """A trained network keeps its shape, but may take a longer position table, and settings such as dropout."""
     network, free = origin["network"], origin["free_keys"]
     model = {**network, **{key: value for key, value in recipe.items() if key in free}}
@@ -54,7 +61,7 @@ def _continued(origin: Mapping[str, Any], recipe: Mapping[str, Any], asked: Mapp
     return model
 
 
-def assemble(config: RunConfig, store: Store) -> Pretraining:
+def assemble(config: RunConfig, store: Store, teacher: NetworkConfig | None = None) -> Pretraining:
     train = config.train
     if config.masking.unit == "word" and store.count("tokens") > _LONGEST_MEAN_WORD * store.count("words"):
         raise UserError(
@@ -64,5 +71,27 @@ def assemble(config: RunConfig, store: Store) -> Pretraining:
     feed = TrainingFeed(store, config.rows, config.masking, train.phases, train.batch_size, train.seed)
     for rows in feed.phases.values():
         config.objective.check_rows(rows)
-    setup = Setup(config.model, config.speed, config.masking, store.tokenizer, store.log_frequencies())
+    setup = Setup(config.model, config.speed, config.masking, store.tokenizer, store.log_frequencies(), teacher)
     return Pretraining(feed, config.objective.build(setup))
+
+
+def course_for(settings: RunConfig, store: Store, teacher: NetworkConfig | None = None) -> Course:
+    train, mesh = settings.train, Mesh(settings.mesh)
+    mesh.check_batch(train.batch_size, train.accumulation)
+    parts = assemble(settings, store, teacher)
+    step = TrainStep(parts.objective, train, settings.optimizer, mesh)
+    console.say(
+        f"{step.parameter_count:,} parameters on {mesh}: {train.steps:,} steps of {train.batch_size:,} rows, "
+        f"{parts.feed.epochs(train.steps):,.2f} epochs."
+    )
+    for rows in parts.feed.phases.values():
+        console.say(rows.describe())
+    evaluate = None
+    if store.heldout:
+        # One length throughout, so that every line and checkpoint can be compared.
+        seq_len, batch_size = train.phases[0].seq_len, train.batch_size // train.accumulation
+        heldout = heldout_feed(store, settings.rows, seq_len, settings.evaluation.rows, batch_size)
+        evaluate = functools.partial(Evaluator(parts.objective, mesh), heldout=heldout)
+    else:
+        console.warn(f"{store.path} has no held-out text, so this run cannot show whether it learns or memorises.")
+    return Course(step, parts.feed, train, evaluate, settings.evaluation.every)

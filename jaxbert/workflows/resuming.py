@@ -30,6 +30,7 @@ class Identity:
     data: dict[str, Any]  # with a path and a fingerprint
     init: dict[str, Any] | None  # with a name and a fingerprint
     tokenizer: Tokenizer
+    teacher: dict[str, Any] | None = None  # likewise
 
 
 def check_folder(run: RunFolder, settings: Config, identity: Identity) -> None:
@@ -52,6 +53,10 @@ def check_folder(run: RunFolder, settings: Config, identity: Identity) -> None:
     if began.get("fingerprint") != (identity.init or {}).get("fingerprint"):
         start = f"from {began['name']}" if began else "without --init"
         raise UserError(f"{run.path} began {start}, and this command would begin with other weights. {_REMEDY}")
+    if identity.teacher and identity.teacher["fingerprint"] != manifest["teacher"]["fingerprint"]:
+        raise UserError(
+            f"{run.path} learned from {manifest['teacher']['name']}, and this teacher has other weights. {_REMEDY}"
+        )
     changes = settings.changes_from(settings.parse(run.config()))
     if conflicts := [change for key, change in changes.items() if not key.startswith(_MAY_CHANGE)]:
         raise UserError(f"{run.path} holds a run with another config: {'; '.join(conflicts)}. {_REMEDY}")

@@ -34,7 +34,7 @@ class RunConfig(Config):
 
     def __post_init__(self) -> None:
         self.objective.check_settings(self.model, self.rows, self.masking)
-        check_rows_fit(self.model, self.rows, self.train.seq_len)
+        check_rows_fit(self.model, self.objective, self.rows, self.train.seq_len)
 
     @classmethod
     def _kinds(cls, sections: Sections) -> dict[str, type[Settings]]:
@@ -44,14 +44,14 @@ class RunConfig(Config):
         }
 
 
-def check_rows_fit(network: NetworkConfig, rows: RowsConfig, seq_len: int) -> None:
+def check_rows_fit(network: NetworkConfig, objective: ObjectiveConfig, rows: RowsConfig, seq_len: int) -> None:
     """JAX raises no error for an index past a table."""
     if seq_len > network.longest_input:
         raise UserError(
             f"train.seq_len={seq_len} is past the position table, model.max_positions={network.max_positions}. "
             f"Shorten the rows, or pretrain with model.max_positions={seq_len}."
         )
-    if (segments := rows.num_segments(seq_len)) > max(1, network.num_segments):
+    if (segments := objective.segments_needed(rows, seq_len)) > max(1, network.num_segments):
         raise UserError(
             f"rows.layout={rows.layout} has {segments} segments, and model.num_segments={network.num_segments}. "
             f"Use objective.name=masked_lm rows.layout=full_sentences or, in a new network, "

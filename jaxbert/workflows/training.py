@@ -21,21 +21,31 @@ def train(
     given: Callable[[], Params | None],
     judge_start: Callable[[Mapping[str, float]], None] | None = None,
 ) -> None:
-    """A new run begins with the `given` parameters and, if there is a `judge_start`, scores them."""
-    step, steps = course.step, course.train.steps
+    """A new run begins with the `given` parameters and, if there is a `judge_start`, scores them.
+
+    A course that follows another takes over the parts that they share, with a new optimizer.
+    """
+    step, end = course.step, course.first_step + course.train.steps
     with (
         explaining_out_of_memory(course.train.accumulation),
         contextlib.closing(Checkpoints(run.checkpoints, checkpoint)) as checkpoints,
     ):
         start = max(checkpoints.steps(), default=0)
-        if start >= steps:
-            console.say(f"{run.path} has already finished its {steps:,} steps.")
+        if start >= end:
+            console.say(f"{run.path} has already finished its steps up to {end:,}.")
             return
         if (size := memory_gb(step.abstract_state)) > checkpoint.max_memory_gb:
             console.say(f"The recurrent memory, {size:.3g} GB, is past checkpoint.max_memory_gb and will not be saved.")
-        state, progress = (
-            _restored(step, checkpoints, start) if start else (step.initial_state(given(), course.train.seed), {})
-        )
+        if start > course.first_step:
+            state, progress = _restored(step, checkpoints, start)
+        elif start:
+            shared = {
+                part: tree for part, tree in checkpoints.read_params(start).items() if part in step.shardings.params
+            }
+            state, progress = step.initial_state(shared, course.train.seed), checkpoints.read_progress(start)
+        else:
+            state, progress = step.initial_state(given(), course.train.seed), {}
+        state = step.with_frozen(state, course.frozen)
         with contextlib.closing(MetricsLog(run.path, start)) as log:
             loop = Loop(course, checkpoints, log, checkpoint.every, progress)
             if judge_start and not start:

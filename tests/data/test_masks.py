@@ -99,3 +99,13 @@ def test_n_grams_are_whole_words_and_n_is_as_likely_as_1_over_n(tmp_path):
     assert batch.word_starts.ravel()[starts].all() and batch.word_starts.ravel()[ends].all()
     shares = np.bincount((ends - starts) // 2)[1:4] / len(starts)
     np.testing.assert_allclose(shares, np.array([6, 3, 2]) / 11, atol=0.04)
+
+
+def test_rarity_weighs_a_token_by_a_power_of_its_frequency(tmp_path):
+    store = counting_store(tmp_path, [[4]])
+    rows = Rows(store.train, store.tokenizer, RowsConfig(), 8, seed=0)
+    batch, frequencies = rows.build(np.zeros(20_000, int), np.arange(20_000)), np.array([1, 1, 1, 1, 1, 1, 4, 16, 64.0])
+    config = MaskingConfig(rate=0.25, rarity=0.5)
+    masked = jax.jit(lambda batch: masks.mask(batch, config, store.tokenizer, np.log(frequencies)))(batch)
+    shares = np.bincount(masked.targets[masked.is_target])[FIRST_ID:] / 20_000
+    np.testing.assert_allclose(shares, np.array([8, 4, 2, 1]) / 15, atol=0.01)

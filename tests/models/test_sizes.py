@@ -8,7 +8,7 @@ from jaxbert.models.bert import BertConfig
 from jaxbert.objectives.base import Setup
 from jaxbert.workflows.run_config import RunConfig
 from tests.building import Built
-from tests.systems import SYSTEMS
+from tests.systems import PRETRAINED
 from tests.tiny import NO_DROPOUT
 
 
@@ -50,6 +50,13 @@ def test_published_parameter_counts(recipe, encoder, with_heads, generator):
     assert (found["encoder"] + found.get("pooler", 0), sum(found.values())) == (encoder, with_heads)
 
 
+def test_the_students_sizes():
+    """TinyBERT's published counts include a pooler, which only its task stage trains."""
+    for recipe, width, expected in [("tinybert/4-layer", 312, 14_350_248), ("tinybert/6-layer", 768, 66_955_008)]:
+        assert sizes(recipe)["encoder"] + width * (width + 1) == expected
+    assert sum(sizes("distilbert/base").values()) == 66_985_530
+
+
 @pytest.mark.parametrize(("sharing", "millions"), [("attention", 64), ("mlp", 38), ("none", 90)])
 def test_alberts_sharing_modes_have_the_papers_sizes(sharing, millions):
     assert sum(sizes("albert/base", {"model.sharing": sharing}).values()) / 1e6 == pytest.approx(millions, abs=0.5)
@@ -65,10 +72,10 @@ def test_flops_match_the_usual_reckoning():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SYSTEMS)
+@pytest.mark.parametrize("name", PRETRAINED)
 def test_flops_match_the_compilers_count(store, name):
     shape = {"model.hidden_size": 512, "model.mlp_size": 2048, "model.num_heads": 8, "model.num_layers": 3}
-    step = Built(store, SYSTEMS[name].recipe, NO_DROPOUT | shape | {"train.batch_size": 64})
+    step = Built(store, PRETRAINED[name].recipe, NO_DROPOUT | shape | {"train.batch_size": 64})
     state = step.step.abstract_state
     compiled = jax.jit(step.step.gradients).lower(state.params, step.placed_rows(), 0, state.memory).compile()
     assert step.objective.flops_per_token(48) * 64 * 48 == pytest.approx(compiled.cost_analysis()["flops"], rel=0.05)

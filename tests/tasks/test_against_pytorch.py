@@ -32,7 +32,7 @@ def test_a_padded_batch_equals_pytorch_on_each_row_alone(stores, tmp_path, archi
     class_name = ARCHITECTURES[architecture].task_class(task.kind)
     oracle = save_release(tmp_path / "model", class_name, stores["bpe"].tokenizer, num_labels=len(task.labels))
     weights = open_weights(tmp_path / "model")
-    template = Template(weights.tokenizer, 48, weights.network.num_segments)
+    template = Template(weights.tokenizer, 48)
     batch = in_order(encoded(task, examples, template), template, weights.network, 8).batch(0, np.arange(8))
     objective = FineTuning(task, weights.network, SpeedConfig(layers="scan"))
     result = jax.jit(lambda params: objective.loss(params, batch, None, None))(weights.params)

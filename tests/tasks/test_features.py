@@ -24,7 +24,7 @@ def test_pairs_are_laid_out_and_cut_as_the_tokenizer_itself_does(tokenizer):
     texts = [("The cat " * a + "buys", "a jazz quiz " * b + "苹果") for a in range(0, 12, 2) for b in range(0, 7)]
     for seq_len in (30, 31):
         examples = Examples("", [Example(pair) for pair in texts] + [Example((pair[0],)) for pair in texts])
-        features = Classification().encode(examples, Template(tokenizer, seq_len, 3), False)
+        features = Classification().encode(examples, Template(tokenizer, seq_len), False)
         oracle = tokenizer.copy().backend
         lengths = [len(oracle.encode(*example.texts)) for example in examples.rows]
         oracle.enable_truncation(seq_len)
@@ -36,7 +36,7 @@ def test_pairs_are_laid_out_and_cut_as_the_tokenizer_itself_does(tokenizer):
 
 def test_text_that_spells_a_control_token_stays_text(tokenizer):
     examples = Examples("", [Example((f"a {tokenizer.roles.sep} cat",))])
-    (row,) = Classification().encode(examples, Template(tokenizer, 64, 2), False).rows
+    (row,) = Classification().encode(examples, Template(tokenizer, 64), False).rows
     assert row.ids.tolist().count(tokenizer.sep_id) == 1
 
 
@@ -48,7 +48,7 @@ def test_tags_survive_pieces_and_windows(tokenizer, tmp_path):
     examples = Tagging().read(path, FileOptions(), True)
     task = Tagging().fitted(examples)
     assert task.labels == ("O", "B-WHAT", "I-WHAT", "B-WHO", "I-WHO")
-    features = task.encode(examples, Template(tokenizer, 24, 2), True)
+    features = task.encode(examples, Template(tokenizer, 24), True)
     assert features.lengths.max() == 24 and features.counts["split_sentences"] >= 1
     assert sum((targets >= 0).sum() for targets in features.targets) == sum(len(row.texts) for row in examples.rows)
     predictions = task.decode(examples, features, [np.eye(5)[targets] for targets in features.targets])
@@ -67,7 +67,7 @@ def test_answers_go_to_tokens_and_back_across_windows(tokenizer, tmp_path):
     examples = task.read(
         task_files.squad(tmp_path / "a.json", [*questions, ("The cat!", context, [])]), FileOptions(), True
     )
-    features = task.encode(examples, Template(tokenizer, 48, 2), True)
+    features = task.encode(examples, Template(tokenizer, 48), True)
     assert len(features.rows) > 3 * len(examples.rows) and not any((examples.counts | features.counts).values())
     predictions = task.decode(examples, features, perfect_logits(features))
     assert [(p["answer"], p["start"]) for p in predictions[:-1]] == [(a, context.rindex(a)) for a in answers]
@@ -81,16 +81,16 @@ def test_faulty_answers_are_counted_and_not_trained_on(store, tmp_path):
     task = Squad(max_answer=10)
     examples = task.read(task_files.squad(tmp_path / "a.json", questions), FileOptions(), True)
     assert examples.rows[0].answer.span == (41, 46)
-    features = task.encode(examples, Template(store.tokenizer, 32, 2), True)
+    features = task.encode(examples, Template(store.tokenizer, 32), True)
     assert examples.counts == {"wrong_offsets": 2, "answers_not_in_passage": 1}
     assert features.counts["answers_in_no_window"] == features.counts["truncated_questions"] == 1
     assert features.counts["answers_too_long"] == 1 and set(features.examples) == {0, 3, 4}
-    assert set(task.encode(examples, Template(store.tokenizer, 32, 2), False).examples) == set(range(5))
+    assert set(task.encode(examples, Template(store.tokenizer, 32), False).examples) == set(range(5))
 
 
 def test_a_span_ends_after_it_starts_within_the_limit_and_lies_in_the_passage(store):
     examples, task = Examples("", [Example(("a", "a b c d e"))]), Squad(max_answer=2)
-    features = task.encode(examples, Template(store.tokenizer, 32, 2), False)
+    features = task.encode(examples, Template(store.tokenizer, 32), False)
     starts, ends = [0, 99, 0, 0, 5, 0, 0, 0, 0], [0, 99, 0, 4, 0, 1, 3, 0, 99]
     (found,) = task.decode(examples, features, [np.array([starts, ends], float).T])
     assert found == {"answer": "b c", "start": 2, "no_answer_margin": -6}

@@ -1,0 +1,93 @@
+"""A recipe, a teacher and perhaps a student to go on from: what both kinds of distillation start with."""
+
+from typing import Any
+
+import jax
+
+from jaxbert import console
+from jaxbert.errors import UserError
+from jaxbert.folders import PathLike
+from jaxbert.models.network import NetworkConfig, Params
+from jaxbert.objectives import OBJECTIVES
+from jaxbert.objectives.distillation import DistillationConfig, distillable
+from jaxbert.runs.folder import Sections
+from jaxbert.runs.weights import open_weights
+from jaxbert.settings import choose_class
+from jaxbert.training.step import TrainStep
+from jaxbert.workflows.config_files import Overrides, general_stage, merged, read_config, read_overrides
+from jaxbert.workflows.origin import record_of, say_what_is_taken
+from jaxbert.workflows.pretraining import continued_network
+from jaxbert.workflows.resuming import Identity
+from jaxbert.workflows.sections import parse_sections
+
+
+class Lesson:
+    def __init__(self, config: PathLike, teacher: PathLike, init: PathLike | None, overrides: Overrides) -> None:
+        self.overrides = overrides
+        self.recipe, self._name, self._changes = read_config(config), str(config), read_overrides(overrides)
+        section = merged(self.recipe, self._changes).get("objective", {})
+        kind = choose_class("objective", "name", OBJECTIVES, section)
+        if not issubclass(kind, DistillationConfig):
+            raise UserError(
+                f"{config} learns from no teacher. Use a tinybert or distilbert recipe, or `jaxbert pretrain`."
+            )
+        self.objective: DistillationConfig = parse_sections({"objective": kind}, {"objective": section})["objective"]
+        self.teacher = open_weights(teacher)
+        self.network = distillable(self.teacher.network, self.teacher.name)
+        self.init = None if init is None else open_weights(init)
+        if self.init and not self.init.tokenizer.gives_same_ids(self.teacher.tokenizer):
+            raise UserError(
+                f"{init} has another vocabulary than {teacher}, so they cannot read the same rows. Distil the general "
+                "student from a teacher with this one's tokenizer, such as the model that it was fine-tuned from."
+            )
+
+    def recipe_for_text(self) -> Sections:
+        return general_stage(self.recipe)
+
+    def sections(self, recipe: Sections) -> Sections:
+        """`recipe` under the overrides, with the student's network, and rows that the teacher was trained for."""
+        asked = self._changes.get("model", {})
+        if asked.get("vocab_size", self.network.vocab_size) != self.network.vocab_size:
+            raise UserError("The student takes its teacher's vocabulary. Leave model.vocab_size out.")
+        model = recipe.get("model", {}) | asked
+        model = (
+            continued_network(record_of(self.init), model, asked)
+            if self.init
+            else self.objective.student(model, self.network)
+        )
+        if isinstance(seq_len := recipe.get("train", {}).get("seq_len"), int):
+            longest = min(self.teacher.trained_length, self.network.longest_input)
+            recipe = merged(recipe, {"train": {"seq_len": min(seq_len, longest)}})
+        return merged(recipe, self._changes) | {"model": model}
+
+    def check(self, student: NetworkConfig, seq_len: int) -> None:
+        student = distillable(student, "The student")
+        if seq_len > self.network.longest_input:
+            raise UserError(
+                f"train.seq_len={seq_len}, and the teacher takes {self.network.longest_input} tokens. Lower it."
+            )
+        self.objective.check_pair(student, self.teacher)
+        self.teacher.warn_of_untrained_positions(seq_len)
+        console.say(self.objective.describe(student, self.network))
+
+    def identity(self, data: dict[str, Any]) -> Identity:
+        init = record_of(self.init) if self.init else None
+        return Identity("distill", self._name, data, init, self.teacher.tokenizer, record_of(self.teacher))
+
+    def frozen(self, step: TrainStep) -> Params:
+        return {"teacher": {part: self.teacher.params[part] for part in step.shardings.frozen["teacher"]}}
+
+    def start(self, student: NetworkConfig, step: TrainStep) -> Params:
+        """An earlier stage's projections are kept if the teacher is as wide as that one's."""
+        if not self.init:
+            return self.objective.inherited(distillable(student, "The student"), self.teacher)
+        wanted, offered = step.abstract_state.params, self.init.params | self.init.aids
+        shapes = [
+            {part: jax.tree.map(lambda leaf: leaf.shape, tree) for part, tree in params.items()}
+            for params in (wanted, offered)
+        ]
+        taken = [part for part in wanted if part != "task_head" and shapes[0][part] == shapes[1].get(part)]
+        if "encoder" not in taken:
+            raise UserError(f"The position table of {self.init.name} cannot grow here. Leave model.max_positions out.")
+        say_what_is_taken(self.init, taken, wanted)
+        return {part: offered[part] for part in taken}
