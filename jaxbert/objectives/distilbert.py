@@ -101,7 +101,9 @@ class DistilBert(MaskedLM):
         logits: Any = self.setup.network.token_logits(params, hidden, speed)
         guide: Any = self._teacher.token_logits(params["teacher"], theirs, speed)
         divergence = soft_cross_entropy(logits, guide, temperature) - soft_cross_entropy(guide, guide, temperature)
-        distance = jnp.asarray(optax.cosine_distance(hidden.astype(jnp.float32), theirs.astype(jnp.float32), 1e-12))
+        distance = jnp.asarray(
+            optax.cosine_distance(hidden.astype(jnp.float32), theirs.astype(jnp.float32), epsilon=1e-12)
+        )
         is_real = rows.example_numbers > 0
         return self._token_sums(at(masked.columns, logits), masked) | {
             "distillation_loss": temperature**2 * divergence.sum(where=is_real),

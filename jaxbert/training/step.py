@@ -122,7 +122,9 @@ class TrainStep:
         objective = self.objective
         batch, memory = jax.tree.map(self._deal, (batch, memory))
         # Counted over the whole batch first. Corrupting twice is cheaper than keeping every row's inputs.
-        counts = _add_up(jax.lax.map(lambda rows: objective.corrupt(rows)[1], batch))
+        # By row, so that the devices need not talk inside this loop.
+        by_row = jax.vmap(lambda row: objective.corrupt(jax.tree.map(lambda array: array[None], row))[1])
+        counts = jax.tree.map(jnp.sum, jax.lax.map(by_row, batch))
 
         def share_of_loss(params: Params, rows: Any, key: jax.Array, memory: Any) -> tuple[jax.Array, Result]:
             params = jax.tree.map(lambda p, fixed: jax.lax.stop_gradient(p) if fixed else p, params, self._is_fixed)
