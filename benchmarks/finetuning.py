@@ -23,7 +23,6 @@ def run(folder: Path, rounds: int) -> Iterator[dict[str, Any]]:
     """`folder` holds SST-2's train.tsv and dev.tsv."""
     files = ["--train", str(folder / "train.tsv"), "--dev", str(folder / "dev.tsv")]
     settings = ["train.epochs=1", f"train.batch_size={BATCH_SIZE}", f"optimizer.learning_rate={RATE}"]
-    settings += ["optimizer.schedule=linear", "optimizer.bias_correction=true"]
     sides = {
         "jaxbert": ["jaxbert", "finetune", MODEL, "--task", "sst2", *files, *settings, "--json", "--out"],
         "PyTorch": ["benchmarks.finetuning", str(folder)],

@@ -8,8 +8,6 @@ train:
   seq_len: 128
 optimizer:
   learning_rate: 3e-5
-  schedule: linear_from_start
   warmup_fraction: 0.1
-  bias_correction: false
 by_task:
   squad: {train.epochs: 2, train.batch_size: 24, train.seq_len: 384}

@@ -2,7 +2,6 @@
 extends: finetune/bert
 optimizer:
   learning_rate: 2e-5
-  schedule: linear
 by_task:
   mnli: {train.batch_size: 128}
   stsb: {train.epochs: 7, optimizer.learning_rate: 5e-5}

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from pydantic import NonNegativeFloat, PositiveFloat
 
+from jaxbert import console
 from jaxbert.data.rows import Batch
 from jaxbert.errors import UserError
 from jaxbert.hub.release import Release
@@ -34,7 +35,8 @@ class DistilBertObjectiveConfig(DistillationConfig):
     def build(self, setup: Setup[Any]) -> "DistilBert":
         return DistilBert(self, setup)
 
-    def student(self, recipe: Mapping[str, Any], teacher: BertConfig) -> dict[str, Any]:
+    @classmethod
+    def student(cls, recipe: Mapping[str, Any], teacher: BertConfig) -> dict[str, Any]:
         """A BERT's student is a DistilBERT, which has no segments. Any other keeps its teacher's architecture."""
         shape = teacher.continued().model_dump(mode="json")
         if (
@@ -42,9 +44,8 @@ class DistilBertObjectiveConfig(DistillationConfig):
             and teacher.norm_epsilon == DistilBertConfig.model_fields["norm_epsilon"].default
         ):
             shape |= {"architecture": "distilbert", "num_segments": 0}
-        if others := [
-            key for key in recipe if key not in (*_OWN_KEYS, "architecture") and recipe[key] != shape.get(key)
-        ]:
+        shape_asked = {key: value for key, value in recipe.items() if (key, value) != ("architecture", "distilbert")}
+        if others := [key for key in shape_asked if key not in _OWN_KEYS and recipe[key] != shape.get(key)]:
             raise UserError(
                 f"The student is made of the teacher's layers, so model.{others[0]} is the teacher's. Leave it out, or "
                 "for a narrower student use tinybert/4-layer."
@@ -59,10 +60,12 @@ class DistilBertObjectiveConfig(DistillationConfig):
                 f"The student must be as wide as its teacher ({network.hidden_size}) and no deeper. Use "
                 f"model.num_layers={max(1, network.num_layers // 2)} with no --init, or tinybert/4-layer."
             )
+        if student.num_layers == network.num_layers:
+            console.warn("The student is as deep as its teacher, so it will be no faster. Lower model.num_layers.")
 
     def describe(self, student: BertConfig, teacher: BertConfig) -> str:
         layers = ", ".join(str(layer + 1) for layer in _layers_kept(student, teacher))
-        return f"A new student starts from the teacher's layers {layers}."
+        return f"Without --init, the student starts from the teacher's layers {layers}."
 
     def inherited(self, student: BertConfig, teacher: Release) -> Params:
         encoder, kept = teacher.params["encoder"], _layers_kept(student, distillable(teacher.network, "The teacher"))

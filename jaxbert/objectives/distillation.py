@@ -17,8 +17,9 @@ from jaxbert.objectives.masked_lm import MaskedLMConfig
 class DistillationConfig(MaskedLMConfig):
     yardstick = None
 
+    @classmethod
     @abc.abstractmethod
-    def student(self, recipe: Mapping[str, Any], teacher: BertConfig) -> dict[str, Any]:
+    def student(cls, recipe: Mapping[str, Any], teacher: BertConfig) -> dict[str, Any]:
         """The `model` section: the recipe's, completed from the teacher."""
 
     @abc.abstractmethod

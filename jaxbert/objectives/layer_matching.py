@@ -43,7 +43,7 @@ class LayerMatching:
             arguments = ids, examples, network.known_segments(segments), positions, sorted(set(layers))
             return apply(network.encoder(self.speed), own["encoder"], *arguments, dropout_key=key, method="tap")
 
-        wanted = [*self.layer_map, *[self.teacher.num_layers] * to_the_end]
+        wanted = [*self.layer_map, self.teacher.num_layers] if to_the_end else self.layer_map
         ours = run(self.student, params, range(1, self.student.num_layers + 1), dropout_key)
         return ours, run(self.teacher, params["teacher"], wanted, None)
 

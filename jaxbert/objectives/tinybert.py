@@ -48,12 +48,13 @@ class TinyBertConfig(DistillationConfig):
     def matching(self, student: BertConfig, teacher: BertConfig, speed: SpeedConfig) -> LayerMatching:
         return LayerMatching(student, teacher, self._layers(student, teacher), speed)
 
-    def student(self, recipe: Mapping[str, Any], teacher: BertConfig) -> dict[str, Any]:
+    @classmethod
+    def student(cls, recipe: Mapping[str, Any], teacher: BertConfig) -> dict[str, Any]:
         """A recipe that names no heads takes the teacher's, and the next width that they divide."""
         fitted: dict[str, Any] = {"vocab_size": teacher.vocab_size}
         if "num_heads" not in recipe and isinstance(width := recipe.get("hidden_size"), int):
             fitted |= {"num_heads": teacher.num_heads, "hidden_size": _next_multiple(width, teacher.num_heads)}
-        return {"num_segments": teacher.num_segments * (teacher.num_segments > 1), **recipe, **fitted}
+        return {"num_segments": teacher.num_segments if teacher.num_segments > 1 else 0, **recipe, **fitted}
 
     def check_pair(self, student: BertConfig, teacher: Release) -> None:
         network = distillable(teacher.network, "The teacher")

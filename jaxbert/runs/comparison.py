@@ -1,4 +1,4 @@
-"""A teacher and its student side by side: their size, and their speed as measured here."""
+"""A teacher and its student side by side: the size of their encoders, and their speed as measured here."""
 
 import functools
 import statistics
@@ -37,7 +37,7 @@ def side_by_side(models: Mapping[str, Release], seq_len: int, speed: SpeedConfig
             seconds[name].append(time.perf_counter() - start)
     return {
         name: {
-            "parameters": sum(leaf.size for leaf in jax.tree.leaves(model.params)),
+            "parameters": sum(leaf.size for leaf in jax.tree.leaves(model.params["encoder"])),
             "tokens_per_second": ids.size / statistics.median(seconds[name][1:]),  # the first compiles
         }
         for name, model in models.items()

@@ -30,7 +30,7 @@ _DATA = (
         "These are on the dev set. If it chose this checkpoint, expect a little less on new data.",
     ),
 )
-_RECIPE_SECTIONS = ("model", "objective", "task", "rows", "masking", "train", "optimizer")
+_RECIPE_SECTIONS = ("model", "objective", "task", "rows", "masking", "augment", "intermediate", "train", "optimizer")
 
 
 def model_card(weights: Weights, written: Written, subfolder: str) -> str:

@@ -55,14 +55,15 @@ def build(config: OptimizerConfig, steps: int, boxed_params: Any, is_fixed: Any)
         is_fixed,
     )
     scales = _layer_scales(boxed_params, config.layer_decay)
-    clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
 
     def init(params: Any) -> Any:
         zeros = optax.tree.zeros_like
         return {"count": jnp.zeros((), jnp.int32), "mean": zeros(params), "square": zeros(params)}
 
     def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        grads, _ = clip.update(grads, optax.EmptyState())
+        if config.clip_norm:
+            # A product fuses with the moments, where Optax's division leaves a second copy of the gradient.
+            grads = optax.tree.scale(jnp.minimum(1, config.clip_norm / optax.tree.norm(grads)), grads)
         count = state["count"] + 1
         mean = optax.tree.update_moment(grads, state["mean"], config.beta1, 1)
         square = optax.tree.update_moment(grads, state["square"], config.beta2, 2)

@@ -61,14 +61,15 @@ def _on_text(lesson: Lesson, store: Store, run: RunFolder) -> dict[str, Any]:
     teacher = lesson.teacher
     teacher.require_tokenizer_of(store)
     settings = RunConfig.parse(lesson.sections(lesson.recipe_for_text()))
-    lesson.check(settings.model, settings.train.seq_len)
+    lesson.check_length(settings.train.seq_len)
+    lesson.check_pair(settings.objective, settings.model)
     identity = lesson.identity(store.summary())
     check_folder(run, settings, identity)
     course = course_for(settings, store, lesson.network)
     course = dataclasses.replace(course, frozen=lesson.frozen(course.step))
     with claimed(run, settings, identity, lesson.overrides) as resumed:
         training.train(
-            run, course, resumed.checkpoint, lambda: lesson.start(settings.model, course.step), lambda scores: None
+            run, course, resumed.checkpoint, lambda: lesson.start(settings, course.step), lambda scores: None
         )
 
     models = {"teacher": teacher, "student": open_weights(run.path)}

@@ -87,7 +87,7 @@ def finetune_weights(
             course, feed=feed.reseeded(seed), train=course.train.model_copy(update={"seed": seed})
         )
         with claimed(run, seeded, identity, overrides) as resumed:
-            training.train(run, own, resumed.checkpoint.model_copy(update={"every": own.evaluate_every}), lambda: given)
+            training.train(run, own, resumed.checkpoint, lambda: given)
         runs.append({"seed": seed} | rows.best_of(run))
     return rows.summary() | _over_seeds(settings.task, runs) | {"runs": runs}
 

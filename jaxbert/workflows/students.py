@@ -9,6 +9,7 @@ from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
 from jaxbert.models.network import NetworkConfig, Params
 from jaxbert.objectives import OBJECTIVES
+from jaxbert.objectives.base import ObjectiveConfig
 from jaxbert.objectives.distillation import DistillationConfig, distillable
 from jaxbert.runs.folder import Sections
 from jaxbert.runs.weights import open_weights
@@ -18,7 +19,6 @@ from jaxbert.workflows.config_files import Overrides, general_stage, merged, rea
 from jaxbert.workflows.origin import record_of, say_what_is_taken
 from jaxbert.workflows.pretraining import continued_network
 from jaxbert.workflows.resuming import Identity
-from jaxbert.workflows.sections import parse_sections
 
 
 class Lesson:
@@ -31,7 +31,7 @@ class Lesson:
             raise UserError(
                 f"{config} learns from no teacher. Use a tinybert or distilbert recipe, or `jaxbert pretrain`."
             )
-        self.objective: DistillationConfig = parse_sections({"objective": kind}, {"objective": section})["objective"]
+        self.kind = kind
         self.teacher = open_weights(teacher)
         self.network = distillable(self.teacher.network, self.teacher.name)
         self.init = None if init is None else open_weights(init)
@@ -53,22 +53,26 @@ class Lesson:
         model = (
             continued_network(record_of(self.init), model, asked)
             if self.init
-            else self.objective.student(model, self.network)
+            else self.kind.student(model, self.network)
         )
         if isinstance(seq_len := recipe.get("train", {}).get("seq_len"), int):
             longest = min(self.teacher.trained_length, self.network.longest_input)
             recipe = merged(recipe, {"train": {"seq_len": min(seq_len, longest)}})
         return merged(recipe, self._changes) | {"model": model}
 
-    def check(self, student: NetworkConfig, seq_len: int) -> None:
-        student = distillable(student, "The student")
+    def check_length(self, seq_len: int) -> None:
         if seq_len > self.network.longest_input:
             raise UserError(
                 f"train.seq_len={seq_len}, and the teacher takes {self.network.longest_input} tokens. Lower it."
             )
-        self.objective.check_pair(student, self.teacher)
-        self.teacher.warn_of_untrained_positions(seq_len)
-        console.say(self.objective.describe(student, self.network))
+        for model in filter(None, (self.teacher, self.init)):
+            model.warn_of_untrained_positions(seq_len)
+
+    def check_pair(self, objective: ObjectiveConfig, student: NetworkConfig) -> None:
+        assert isinstance(objective, DistillationConfig)
+        student = distillable(student, "The student")
+        objective.check_pair(student, self.teacher)
+        console.say(objective.describe(student, self.network))
 
     def identity(self, data: dict[str, Any]) -> Identity:
         init = record_of(self.init) if self.init else None
@@ -77,10 +81,10 @@ class Lesson:
     def frozen(self, step: TrainStep) -> Params:
         return {"teacher": {part: self.teacher.params[part] for part in step.shardings.frozen["teacher"]}}
 
-    def start(self, student: NetworkConfig, step: TrainStep) -> Params:
+    def start(self, settings: Any, step: TrainStep) -> Params:
         """An earlier stage's projections are kept if the teacher is as wide as that one's."""
         if not self.init:
-            return self.objective.inherited(distillable(student, "The student"), self.teacher)
+            return settings.objective.inherited(settings.model, self.teacher)
         wanted, offered = step.abstract_state.params, self.init.params | self.init.aids
         shapes = [
             {part: jax.tree.map(lambda leaf: leaf.shape, tree) for part, tree in params.items()}

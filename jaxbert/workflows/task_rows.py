@@ -28,11 +28,14 @@ class TaskRows:
         self.mesh = Mesh(settings.mesh)
         self.mesh.check_batch(settings.train.batch_size, settings.train.accumulation)
         self.template = Template(tokenizer, settings.train.seq_len)
-        self.train = encoded(settings.task, train, self.template, for_training=True)
+        self.train_on(train)
         self.dev = encoded(settings.task, dev, self.template)
+
+    def train_on(self, train: Examples) -> None:
+        self.train = encoded(self._settings.task, train, self.template, for_training=True)
         if not self.train.features.rows:
             raise UserError(f"No example of {train.source} can be trained on. See the warnings above.")
-        self.steps_per_epoch = -(-len(self.train.features.rows) // settings.train.batch_size)
+        self.steps_per_epoch = -(-len(self.train.features.rows) // self._settings.train.batch_size)
 
     def course(self, objective: Objective, train: EpochsConfig, optimizer: OptimizerConfig) -> Course:
         """It is scored at each checkpoint."""

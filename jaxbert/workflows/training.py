@@ -42,12 +42,15 @@ def train(
             shared = {
                 part: tree for part, tree in checkpoints.read_params(start).items() if part in step.shardings.params
             }
-            state, progress = step.initial_state(shared, course.train.seed), checkpoints.read_progress(start)
+            state, progress = (
+                step.initial_state((given() or {}) | shared, course.train.seed),
+                checkpoints.read_progress(start),
+            )
         else:
             state, progress = step.initial_state(given(), course.train.seed), {}
         state = step.with_frozen(state, course.frozen)
         with contextlib.closing(MetricsLog(run.path, start)) as log:
-            loop = Loop(course, checkpoints, log, checkpoint.every, progress)
+            loop = Loop(course, checkpoints, log, checkpoint.every or course.evaluate_every, progress)
             if judge_start and not start:
                 judge_start(loop.evaluate(state, 0))
             loop.run(state, start)

@@ -7,6 +7,7 @@ import pytest
 import jaxbert
 from jaxbert import UserError
 from jaxbert.models.network import SpeedConfig
+from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.weights import open_weights
 from jaxbert.tasks.augmentation import AugmentConfig, Augmenter
 from jaxbert.tasks.examples import Example
@@ -118,6 +119,9 @@ def test_the_task_stage_is_one_run_that_resumes_in_either_part_on_any_mesh(store
 
     split = TASK | CUBE | {"train.accumulation": 2}
     with stopping_after(3):
+        run.mkdir()
+        RunFolder(run).start({}, {}, store.tokenizer)  # an attempt that never trained, with another teacher's logits
+        (run / "teacher_train_logits.npz").write_text("stale")
         jaxbert.distill("tinybert/smoke", teacher, run, split, **files)
     assert jaxbert.export(run, tmp_path / "headless")["class"] == "BertModel"
     with stopping_after(7):

@@ -17,13 +17,7 @@ ONE = {"mesh.data": 1}
 LEARN = (
     ONE
     | NO_DROPOUT
-    | {
-        "train.batch_size": 16,
-        "train.epochs": 16,
-        "checkpoint.every": 128,
-        "optimizer.learning_rate": 3e-3,
-        "optimizer.bias_correction": True,
-    }
+    | {"train.batch_size": 16, "train.epochs": 16, "checkpoint.every": 128, "optimizer.learning_rate": 3e-3}
 )
 SHORT = ONE | {"train.batch_size": 8, "train.steps": 6, "checkpoint.every": 3, "train.log_every": 1}
 HEADLINES = {"classification": "accuracy", "regression": "pearson", "tagging": "f1", "squad": "f1"}
