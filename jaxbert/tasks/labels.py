@@ -1,6 +1,7 @@
 """The names of classes, which files spell in more than one way."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from jaxbert.tasks.examples import Examples, as_text
 
 def as_label(value: Any, place: str) -> str:
     """Spreadsheets and data frames turn 1 into 1.0."""
-    label = as_text(value, place).strip()
+    label = unicodedata.normalize("NFC", as_text(value, place).strip())
     if not label:
         raise UserError(f"{place} is empty. Give the row a label, or remove it.")
     return re.sub(r"^(-?\d+)\.0+$", r"\1", label)

@@ -36,7 +36,17 @@ class Regression(TextLevel):
         return ("pearson", "spearman")
 
     def read(self, path: Path, options: FileOptions, labelled: bool) -> Examples:
-        return self._columns(options, labelled).read(path, _as_number)
+        examples = self._columns(options, labelled).read(path, _as_number)
+        *others, last = examples.rows
+        is_bare = "".join(last.texts).strip(" :").casefold() in ("", "total", "sum", "合计", "总计")
+        if (
+            labelled
+            and is_bare
+            and others
+            and math.isclose(last.answer, sum(row.answer for row in others), rel_tol=1e-3)
+        ):
+            raise examples.error(last.number, "this row is the total of the others. Remove it.")
+        return examples
 
     def fitted(self, train: Examples) -> Self:
         values = np.array([row.answer for row in train.rows])

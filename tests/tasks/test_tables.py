@@ -122,6 +122,7 @@ def test_a_text_file_to_predict_has_one_text_on_each_line(tmp_path):
         ("a.jsonl", '{"text": "a", "label": [1, 2]}\n', {}, "line 1: label is a list"),
         ("a.jsonl", '{"text": "\\ud83d", "label": 1}\n', {}, "not valid Unicode"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text"\n', {}, "line 2: not valid JSON"),
+        ("a.csv", "text,score\na,1\nb,2\nTotal,3\n", {"task": "regression"}, "line 4: this row is the total"),
         ("a.parquet", "text", {}, "cannot be read as Parquet"),
         ("a.xlsx", "PK", {}, "Save its sheet as CSV"),
         ("a.csv", "text;score\na;1,5\n", {"task": "regression"}, "line 2: score is '1,5', which is not a number"),

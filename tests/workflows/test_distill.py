@@ -41,7 +41,8 @@ def test_a_copy_of_the_teacher_has_nothing_to_learn_and_the_teacher_does_not_mov
     student = open_weights(tmp_path)
     assert (list(student.params), list(student.aids)) == (["encoder"], ["projections"])
     assert (
-        result["student"]["parameters"] < result["teacher"]["parameters"] and result["student"]["tokens_per_second"] > 0
+        result["student"]["parameters"] == result["teacher"]["parameters"]
+        and result["student"]["tokens_per_second"] > 0
     )
     assert "masked_loss" in result["teacher"] and "masked_loss" not in result["student"]
 
