@@ -105,8 +105,16 @@ def _under_usual_names(tensors: Tensors, architecture: Architecture) -> Tensors:
         name = stem + _OLD_ENDINGS.get(dot + ending, dot + ending)
         renamed[prefix + name if name.split(".")[0] in in_encoder else name] = tensor
     for second, first in architecture.tied.items():
-        if second in renamed and not np.array_equal(renamed.setdefault(first, renamed[second]), renamed.pop(second)):
-            raise UserError(f"Its {second} differs from its {first}, and untied output layers are not supported.")
+        if second not in renamed:
+            continue
+        used = renamed.pop(second)
+        if not np.array_equal(renamed.get(first, used), used):
+            if used.ndim > 1:
+                raise UserError(f"Its {second} differs from its {first}, and untied output layers are not supported.")
+            console.warn(
+                f"{second} differs from {first}. As in `transformers`, the first is used and the other dropped."
+            )
+        renamed[first] = used
     return renamed
 
 

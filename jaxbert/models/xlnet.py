@@ -110,6 +110,7 @@ class Block(nn.Module):
     config: XLNetConfig
     speed: SpeedConfig
     remember: int
+    is_last: bool  # then only the last stream is advanced
 
     @nn.compact
     def __call__(
@@ -159,7 +160,8 @@ class Block(nn.Module):
 
         remembered = jnp.hstack([memory, jax.lax.stop_gradient(streams[0][:, : self.remember])])
         kept = remembered[:, max(0, remembered.shape[1] - config.memory_length) :]
-        return [advance(x, view) for x, view in zip(streams, views, strict=True)], kept
+        first = len(streams) - 1 if self.is_last else 0
+        return streams[:first] + list(map(advance, streams[first:], views[first:])), kept
 
 
 class Encoder(nn.Module):
@@ -205,8 +207,11 @@ class Encoder(nn.Module):
         distances = jnp.asarray(sinusoids(length, memory.shape[2], hidden, 1 + both_ways), dtype)
         common = views, Dropout(config.dropout)(distances), reading.is_reversed if both_ways else jnp.zeros(rows, bool)
         streams = [Dropout(config.dropout)(x).astype(dtype) for x in streams]
-        block = Block(config, self.speed, reading.remember, parent=None)
-        streams, kept = run_layers(
-            self, block, range(config.num_layers), self.speed, streams, common, memory.swapaxes(0, 1)
-        )
-        return Dropout(config.dropout)(streams[-1]), memory if kept is None else kept.swapaxes(0, 1)
+        layers, kept = range(config.num_layers), []
+        # Nothing reads the content that the last layer would give beside the queries.
+        for part in filter(None, (layers[:-1], layers[-1:]) if len(streams) > 1 else [layers]):
+            block = Block(config, self.speed, reading.remember, is_last=part[-1] == layers[-1], parent=None)
+            past = memory[:, part.start : part.stop].swapaxes(0, 1)
+            streams, remembered = run_layers(self, block, part, self.speed, streams, common, past)
+            kept.append(past if remembered is None else remembered)
+        return Dropout(config.dropout)(streams[-1]), jnp.concatenate(kept).swapaxes(0, 1)
