@@ -29,14 +29,14 @@ class Built:
         train = self.config.train
         return self.step.mesh.put_rows(functools.partial(self.feed.batch, step), train.batch_size)
 
-    def random_params(self):
-        return random_params(self.objective)
+    def random_params(self, scale=0.3):
+        return random_params(self.objective, scale)
 
 
-def random_params(objective):
+def random_params(objective, scale=0.3):
     """Far from their starting values, so that no bias, scale or non-linearity is idle."""
     rng = np.random.default_rng(0)
     shapes = nn.unbox(jax.eval_shape(objective.init, jax.random.key(0)))
     return jax.tree.map_with_path(
-        lambda path, leaf: (rng.normal(path[-1].key == "scale", 0.3, leaf.shape)).astype(np.float32), shapes
+        lambda path, leaf: (rng.normal(path[-1].key == "scale", scale, leaf.shape)).astype(np.float32), shapes
     )

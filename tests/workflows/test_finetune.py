@@ -196,6 +196,7 @@ def test_a_family_has_its_own_settings_fitted_to_the_model(store, tmp_path):
     assert found == (3e-4, 0.8, 10, 64)  # the paper's for ELECTRA small, within this model's positions
 
 
+@pytest.mark.slow
 def test_glue_gives_a_row_for_each_checkpoint_and_resumes(bert_run, tmp_path, monkeypatch):
     rows = [(" ".join(parts), parts[2], n) for n, parts in enumerate(task_files.sentences(24, 0))]
     for folder in ("SST-2", "MNLI"):
