@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -30,10 +31,16 @@ def dense(features: int, axes: Axes, init: Initializer, speed: SpeedConfig, name
         features,
         dtype=speed.compute_dtype,
         precision=speed.precision,
+        dot_general=_product_for_a_cpu if jax.default_backend() == "cpu" else None,
         kernel_init=nn.with_logical_partitioning(init, axes),
         bias_init=nn.with_logical_partitioning(nn.initializers.zeros, axes[-1:]),
         name=name,
     )
+
+
+def _product_for_a_cpu(left: jax.Array, right: jax.Array, axes: Any, precision: Any) -> jax.Array:
+    """XLA uses a CPU's bfloat16 instructions only for a product that gives float32."""
+    return jax.lax.dot_general(left, right, axes, precision, jnp.float32).astype(left.dtype)
 
 
 def layer_norm(epsilon: float, speed: SpeedConfig, name: str) -> nn.Module:
