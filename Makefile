@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-all lint benchmark
+.PHONY: install demo test test-cluster test-all lint benchmark
 
 install: .venv/.dev
 
@@ -11,6 +11,9 @@ demo: .venv/.base
 test: .venv/.dev
 	$(BIN)/pytest -n 2
 
+test-cluster: .venv/.dev
+	$(BIN)/pytest -m "cluster and not slow"
+
 test-all: .venv/.dev
 	$(BIN)/pytest -n 2 -m ""
 
@@ -19,6 +22,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/shellcheck .ci/run launch/*.sh
 
 benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks

@@ -4,11 +4,10 @@ import itertools
 from pathlib import Path
 
 import numpy as np
-from tokenizers import normalizers
 
 from jaxbert.data.store import Store
 from jaxbert.data.store_writer import new_store
-from jaxbert.text.pipelines import wordpiece_tokenizer
+from jaxbert.text.pipelines import numbered_tokenizer
 from jaxbert.text.tokenizer import BERT_ROLES
 from jaxbert.text.tokens import Tokens
 
@@ -21,10 +20,8 @@ def zipf(rng: np.random.Generator, kinds: int, size: int) -> np.ndarray:
 
 def generated_store(folder: Path, tokens: int, vocab_size: int = 30_522) -> Store:
     """Zipf-distributed ids in sentences of 10 to 40 tokens and documents of about 40 sentences."""
-    entries = [*BERT_ROLES, *(f"w{number}" for number in range(vocab_size - len(BERT_ROLES)))]
-    tokenizer = wordpiece_tokenizer({entry: id_ for id_, entry in enumerate(entries)}, normalizers.BertNormalizer())
     rng = np.random.default_rng(0)
-    with new_store(folder, tokenizer) as writer:
+    with new_store(folder, numbered_tokenizer(vocab_size)) as writer:
         for start in range(0, tokens, _STRETCH):
             size = min(_STRETCH, tokens - start)
             sentences = np.append(0, np.cumsum(rng.integers(10, 41, size // 10)))

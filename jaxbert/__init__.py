@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from jaxbert import libtpu
+
 __version__ = "0.1.0"
 
 # Imported on first use, so that `jaxbert --help` and `prepare` never wait for JAX.
@@ -19,6 +21,7 @@ _HOMES = {
     "glue": "jaxbert.workflows.glue",
     "inspect": "jaxbert.workflows.inspect",
     "load": "jaxbert.workflows.load",
+    "plan": "jaxbert.workflows.plan",
     "predict": "jaxbert.workflows.predict",
     "prepare": "jaxbert.workflows.prepare",
     "pretrain": "jaxbert.workflows.pretrain",
@@ -29,6 +32,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'jaxbert' has no attribute {name!r}")
+    libtpu.keep_offline()
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 

@@ -7,8 +7,19 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def say(message: str) -> None:
+def set_quiet(is_quiet: bool) -> None:
+    """For the hosts that would only repeat their leader."""
+    _console.quiet = is_quiet
+
+
+def is_quiet() -> bool:
+    return _console.quiet
+
+
+def say(message: str, on_every_host: bool = False) -> None:
+    was_quiet, _console.quiet = _console.quiet, _console.quiet and not on_every_host
     _console.print(message)
+    _console.quiet = was_quiet
 
 
 def warn(message: str) -> None:

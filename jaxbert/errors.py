@@ -1,4 +1,4 @@
-"""Mistakes that the user can mend."""
+"""Failures that need no traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,15 @@ from collections.abc import Iterable
 
 class UserError(Exception):
     """A wrong file, key or setting. The message names it, the cause and the remedy."""
+
+
+class RunError(OSError):
+    """The machine's fault and not the command's, so the same command may work the next time."""
+
+
+def exit_code(error: BaseException) -> int:
+    """Launch scripts try again after a 1, and never after a 2."""
+    return 2 if isinstance(error, UserError | OSError) and not isinstance(error, RunError) else 1
 
 
 def suggestion(name: str, choices: Iterable[str], prefix: str = "") -> str:

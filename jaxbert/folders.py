@@ -1,8 +1,10 @@
 """What stores and run folders have in common: a path, one writer, and whole files."""
 
 import contextlib
+import hashlib
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,48 +12,79 @@ from typing import Any
 import filelock
 
 import jaxbert
+from jaxbert import buckets
 from jaxbert.errors import UserError
 
 PathLike = str | os.PathLike[str]
 LOCK_FILE = ".lock"
+SCRATCH = ".scratch-"  # begins the name of a file that is of no use once its writer has died
 
 
 def local_path(path: PathLike) -> Path:
     if "://" in str(path):
-        raise UserError(f"{path} is a URL, and only local paths work here. Copy or mount it first.")
+        raise UserError(f"{path} is a URL, and only a local path works here. Copy or mount it first.")
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def any_path(path: PathLike) -> Path:
+    """Local, or gs://."""
+    return buckets.bucket_path(str(path)) if buckets.is_bucket(path) else local_path(path)
+
+
+def absolute(path: Path) -> Path:
+    return path if buckets.is_bucket(path) else path.resolve()
+
+
+def cache_folder(kind: str, key: object) -> Path:
+    """A place on this machine for something that can be made again."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxbert"
+    return Path(os.environ.get("JAXBERT_CACHE") or default) / kind / digest(repr(key))
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def is_vacant(folder: Path) -> bool:
     """Whether writing to `folder` can overwrite nothing."""
     if not folder.is_dir():
         return not folder.exists()
-    return all(entry.name in (LOCK_FILE, "lost+found") for entry in folder.iterdir())
+    return all(entry.name in (LOCK_FILE, "lost+found") or entry.name.startswith(SCRATCH) for entry in folder.iterdir())
+
+
+def make_folder(folder: Path) -> None:
+    if not buckets.is_bucket(folder):  # where a folder is only the start of its files' names
+        folder.mkdir(parents=True, exist_ok=True)
 
 
 @contextlib.contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Creates `folder` and keeps other jaxbert processes from writing to it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / LOCK_FILE)
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"Another process is writing to {folder}. Stop it, or choose another --out.") from None
-    try:
+    make_folder(folder)
+    file = folder / LOCK_FILE
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(buckets.lease(file) if buckets.is_bucket(file) else filelock.FileLock(file, timeout=0))
+        except (filelock.Timeout, BlockingIOError):
+            raise UserError(f"Another process is writing to {folder}. Stop it, or choose another --out.") from None
         yield
-    finally:
-        lock.release()
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, contents: str | bytes) -> None:
     """Writes so that a crash leaves the old file or the new one, never a part."""
-    draft = path.with_name(f"{path.name}.tmp")
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    contents = contents.encode() if isinstance(contents, str) else contents
+    if buckets.is_bucket(path):
+        path.write_bytes(contents)
+        return
+    draft = path.with_name(SCRATCH + uuid.uuid4().hex)
+    try:
+        with draft.open("wb") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

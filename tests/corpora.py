@@ -4,11 +4,10 @@ import itertools
 import random
 
 import numpy as np
-from tokenizers import normalizers
 
 from jaxbert.data.store import Store
 from jaxbert.data.store_writer import new_store
-from jaxbert.text.pipelines import wordpiece_tokenizer
+from jaxbert.text.pipelines import numbered_tokenizer
 from jaxbert.text.tokenizer import BERT_ROLES
 from jaxbert.text.tokens import Tokens
 
@@ -33,11 +32,6 @@ def documents(count, seed=0):
 def write(path, documents):
     path.write_text("\n\n".join("\n".join(lines) for lines in documents) + "\n", "utf-8")
     return path
-
-
-def numbered_tokenizer(size):
-    entries = [*BERT_ROLES, *(f"w{id_}" for id_ in range(FIRST_ID, size))]
-    return wordpiece_tokenizer({entry: id_ for id_, entry in enumerate(entries)}, normalizers.BertNormalizer())
 
 
 def counting_store(folder, sentence_lengths):

@@ -12,7 +12,8 @@ import typer
 import jaxbert
 from jaxbert import console
 from jaxbert.cli import show
-from jaxbert.errors import UserError
+from jaxbert.cli.cluster import on_many_hosts
+from jaxbert.errors import UserError, exit_code
 
 app = typer.Typer(
     help="Pretrain BERT-family encoders from raw text, on a laptop, a GPU or a TPU.",
@@ -34,7 +35,8 @@ def _option(name: str, help_text: str) -> Any:
 Config = Annotated[str, _argument("CONFIG", "A name such as roberta/base, or a YAML file.")]
 Model = Annotated[str, _argument("MODEL", "A run folder, RUN@STEP, RUN@best, a Hugging Face folder or a hub id.")]
 Overrides = Annotated[list[str] | None, _argument("[KEY=VALUE]...", "Changes to the config.")]
-Data = Annotated[list[str], _option("FOLDER", "What `jaxbert prepare` wrote.")]
+_DATA = _option("FOLDER[=WEIGHT]", "What `jaxbert prepare` wrote. Repeat it to mix several.")
+Data = Annotated[list[str], _DATA]
 TextFields = Annotated[list[str] | None, _option("NAME", "The text's column, if it is not obvious. Twice for a pair.")]
 LabelField = Annotated[str | None, _option("NAME", "The label's column, if it is not obvious.")]
 Encoding = Annotated[str, _option("NAME", "The encoding of the files.")]
@@ -70,7 +72,7 @@ def demo(
 
 @app.command()
 def prepare(
-    sources: Annotated[list[str], _argument("SOURCE...", "Files, folders or patterns.")],
+    sources: Annotated[list[str], _argument("SOURCE...", "Files, folders, patterns or tfds:NAME.")],
     out: Annotated[str, _option("DATA", "A new folder for the prepared data.")],
     tokenizer: Annotated[
         str, _option("KIND|MODEL", "Train wordpiece, bpe or unigram, or take a model's.")
@@ -84,6 +86,7 @@ def prepare(
     language: Annotated[str, _option("CODE", "Whose rules split sentences; en serves Chinese too.")] = "en",
     dictionary: Annotated[str | None, _option("FILE", "Chinese words to keep whole, one a line.")] = None,
     add_words: Annotated[str | None, _option("FILE", "Words to add to the vocabulary, one a line.")] = None,
+    shard: Annotated[str | None, _option("I/N", "Do only share I, from 0, of N machines that have one --out.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Tokenize plain text, JSON Lines or WikiExtractor output, once for every recipe."""
@@ -101,11 +104,13 @@ def prepare(
         language=language,
         dictionary=dictionary,
         add_words=add_words,
+        shard=shard,
     )
     _print(result, as_json, show.fields)
 
 
 @app.command()
+@on_many_hosts
 def pretrain(
     config: Config,
     data: Data,
@@ -115,11 +120,12 @@ def pretrain(
     as_json: AsJson = False,
 ) -> None:
     """Train a model. The same command again resumes it."""
-    result = jaxbert.pretrain(config, _only(data), out, overrides or (), init=init)
+    result = jaxbert.pretrain(config, data, out, overrides or (), init=init)
     _print(result, as_json, lambda result: console.say(f"Step {result['step']:,} is saved in {out}."))
 
 
 @app.command()
+@on_many_hosts
 def finetune(
     model: Model,
     task: Annotated[str, _option("TASK", _TASKS)],
@@ -139,12 +145,13 @@ def finetune(
 
 
 @app.command()
+@on_many_hosts
 def distill(
     config: Config,
     teacher: Annotated[str, _option("MODEL", "Pretrained for --data, and fine-tuned for --task.")],
     out: Annotated[str, _option("RUN", "The run folder.")],
     overrides: Overrides = None,
-    data: Annotated[list[str] | None, _option("FOLDER", "Text prepared with the teacher's tokenizer.")] = None,
+    data: Annotated[list[str] | None, _option("FOLDER[=WEIGHT]", "Text prepared with the teacher's tokenizer.")] = None,
     task: Annotated[str | None, _option("TASK", _TASKS)] = None,
     train: Annotated[str | None, _option("FILE", "The task's examples to learn from.")] = None,
     dev: Annotated[str | None, _option("FILE", "Others, which choose the best checkpoint.")] = None,
@@ -156,15 +163,16 @@ def distill(
 ) -> None:
     """Train a small model to imitate a large one. The same command again resumes it."""
     columns = {"text_field": text_field or (), "label_field": label_field, "encoding": encoding}
-    sources = {"data": _only(data) if data else None, "task": task, "train": train, "dev": dev}
+    sources = {"data": data or None, "task": task, "train": train, "dev": dev}
     _print(jaxbert.distill(config, teacher, out, overrides or (), init=init, **sources, **columns), as_json, show.pair)
 
 
 @app.command()
+@on_many_hosts
 def evaluate(
     model: Model,
     overrides: Overrides = None,
-    data: Annotated[list[str] | None, _option("FOLDER", "What `jaxbert prepare` wrote.")] = None,
+    data: Annotated[list[str] | None, _DATA] = None,
     task: Annotated[str | None, _option("TASK", f"{_TASKS} Default: the model's own.")] = None,
     dev: Annotated[str | None, _option("FILE", "Labelled examples.")] = None,
     text_field: TextFields = None,
@@ -174,11 +182,12 @@ def evaluate(
 ) -> None:
     """Score a model on held-out text (--data) or on a task (--dev)."""
     columns = {"text_field": text_field or (), "label_field": label_field, "encoding": encoding}
-    result = jaxbert.evaluate(model, _only(data) if data else None, overrides or (), task=task, dev=dev, **columns)
+    result = jaxbert.evaluate(model, data or None, overrides or (), task=task, dev=dev, **columns)
     _print(result, as_json, show.scores)
 
 
 @app.command()
+@on_many_hosts
 def glue(
     models: Annotated[
         list[str], _argument("MODEL... [KEY=VALUE]...", "Models or checkpoints, and changes to the config.")
@@ -195,6 +204,7 @@ def glue(
 
 
 @app.command()
+@on_many_hosts
 def predict(
     model: Model,
     file: Annotated[str, _argument("FILE", "Examples, in the task's format; labels are not needed.")],
@@ -242,7 +252,22 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show rows as the model will see them."""
-    _print(jaxbert.inspect(config, _only(data), overrides or (), rows=rows, step=step), as_json, show.rows)
+    _print(jaxbert.inspect(config, data, overrides or (), rows=rows, step=step), as_json, show.rows)
+
+
+@app.command()
+def plan(
+    config: Config,
+    hardware: Annotated[str, _option("NAME", "Such as v5e-256, v4-512, 2xv6e-256 or h100-8.")],
+    overrides: Overrides = None,
+    data: Annotated[list[str] | None, _DATA] = None,
+    teacher: Annotated[str | None, _option("MODEL", "For a student. Default: the shape of BERT-base.")] = None,
+    utilisation: Annotated[float, _option("SHARE", "Of the chips' peak rate, for the time.")] = 0.4,
+    as_json: AsJson = False,
+) -> None:
+    """Find settings that fit an accelerator, and the cost of the run, without having one."""
+    options = {"data": data or None, "teacher": teacher, "utilisation": utilisation}
+    _print(jaxbert.plan(config, hardware, overrides or (), **options), as_json, show.plan)
 
 
 @app.command()
@@ -265,13 +290,9 @@ def _refuse_expanded_heldout(sources: list[str]) -> None:
             )
 
 
-def _only(data: list[str]) -> str:
-    if len(data) > 1:
-        raise UserError("--data was given more than once. Prepare the corpora together, into one folder.")
-    return data[0]
-
-
 def _print(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
+    if console.is_quiet():
+        return
     if as_json:
         print(json.dumps(result))
     else:
@@ -284,5 +305,5 @@ def main() -> None:
     try:
         app(prog_name="jaxbert")
     except (UserError, OSError) as error:
-        console.say(f"Error: {error}")
-        sys.exit(2)
+        console.say(f"Error: {error}", on_every_host=True)
+        sys.exit(exit_code(error))

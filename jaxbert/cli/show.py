@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import shlex
 import sys
 from typing import Any
 
@@ -17,7 +18,7 @@ _SEGMENT_STYLES = ("", "cyan", "magenta")
 def fields(values: dict[str, Any]) -> None:
     width = max(map(len, values))
     for name, value in values.items():
-        if value is not None:
+        if value not in (None, []):
             text = f"{value:.4g}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
             _console.print(f"{name:<{width}}  {text}")
 
@@ -86,6 +87,24 @@ def pair(result: dict[str, Any]) -> None:
     _table(["", "teacher", "student", ""], rows)
     if "model" in result:
         _console.print(f"The student is {result['model']}.")
+
+
+def plan(result: dict[str, Any]) -> None:
+    seconds = result["seconds"]
+    time = f"{seconds / 3600:,.1f} hours" if seconds > 3600 else f"{seconds / 60:.1f} minutes"
+    fields(
+        {
+            "hardware": f"{result['chips']:,} x {result['chip']}",
+            "parameters": result["parameters"],
+            "memory a chip": f"{result['memory_gib']:.2f} of {result['limit_gib']:.2f} GiB, by {result['method']}",
+            "fits": "yes" if result["fits"] else "no",
+            "work": f"{result['flops']:.3g} FLOPs for {result['tokens']:,} tokens, counting padding",
+            "time": f"{time} at {result['utilisation']:.0%} of peak",
+            "chip-hours": f"{seconds * result['chips'] / 3600:,.1f}",
+            "epochs": result["epochs"],
+            "overrides": shlex.join(result["overrides"]) if result["fits"] else None,
+        }
+    )
 
 
 def json_lines(values: list[dict[str, Any]]) -> None:

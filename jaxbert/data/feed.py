@@ -1,6 +1,5 @@
 """A store's rows for each step: a pure function of the seed and the step, with no state to save."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,8 +8,9 @@ import numpy as np
 from jaxbert.data import chance
 from jaxbert.data.layouts import STRIPS, RowsConfig
 from jaxbert.data.masking import MaskingConfig
+from jaxbert.data.mixture import deal
 from jaxbert.data.rows import NO_ROW, Batch, Rows
-from jaxbert.data.store import Store
+from jaxbert.data.store import Data
 from jaxbert.data.strips import StripBatch, Strips, shortest_strip
 from jaxbert.errors import UserError
 
@@ -26,50 +26,80 @@ class Phase(NamedTuple):
 
 
 class _Shuffled:
-    """Every row once an epoch, in a new order each time."""
+    """Every row of a store once in its epoch, in a new order each time."""
 
-    def __init__(self, store: Store, config: RowsConfig, seq_len: int, batch_size: int, seed: int) -> None:
+    def __init__(self, store: Data, config: RowsConfig, seq_len: int, batch_size: int, seed: int) -> None:
         self.rows = Rows(store.train, store.tokenizer, config, seq_len, seed)
-        self.steps_per_epoch = len(self.rows) / batch_size
+        self._shares = [share for _, share in store.parts]
+        self._ranges = self.rows.of_shards([len(part.train) for part, _ in store.parts])
+        self.steps_per_epoch = np.array([len(rows) for rows in self._ranges]) / self._shares / batch_size
         self._batch_size = batch_size
         self._seed = seed
 
     def batch(self, step: int, places: np.ndarray, masking: MaskingConfig) -> Batch:
-        row_ids, epochs = chance.shuffled_rows(step * self._batch_size + places, len(self.rows), self._seed)
+        row_ids, epochs = np.zeros((2, len(places)), np.int64)
+        dealt = deal(step * self._batch_size + places, self._shares)
+        for rows, (here, turns) in zip(self._ranges, dealt, strict=True):
+            row_ids[here], epochs[here] = chance.shuffled_rows(turns, len(rows), self._seed)
+            row_ids[here] += rows.start
         return self.rows.build(row_ids, masking.copy_for(epochs))
+
+    def describe(self) -> str:
+        return self.rows.describe()
 
 
 class _InOrder:
-    """Every strip once round in an epoch, from where the seed says or the phase before stopped."""
+    """Every strip once round in an epoch, from where the seed says or the phase before stopped.
+
+    A strip is all from one store, so stores are mixed by sharing the strips out.
+    """
 
     def __init__(
-        self, store: Store, config: RowsConfig, seq_len: int, batch_size: int, seed: int, epochs: float
+        self, store: Data, config: RowsConfig, seq_len: int, batch_size: int, seed: int, epochs: np.ndarray
     ) -> None:
-        self.rows = Strips(store.train, store.tokenizer, seq_len, batch_size, config.bidirectional, seed)
-        self.steps_per_epoch = self.rows.rows_per_strip
-        self._skipped = math.ceil((seed * _GOLDEN_RATIO % 1 + epochs) * self.steps_per_epoch)
+        self._ways, self._shares = 1 + config.bidirectional, [share for _, share in store.parts]
+        self._strips = []
+        for (part, share), (lanes, _) in zip(store.parts, self._deal(np.arange(batch_size)), strict=True):
+            if not len(lanes):
+                raise UserError(
+                    f"{share:.2%} of {batch_size} rows leaves {part.path} no strip of its own. Raise its weight or "
+                    "train.batch_size."
+                )
+            self._strips.append(Strips(part.train, store.tokenizer, seq_len, len(lanes), config.bidirectional, seed))
+        self.rows = self._strips[0]
+        self.steps_per_epoch = np.array([strips.rows_per_strip for strips in self._strips])
+        self._skipped = np.ceil((seed * _GOLDEN_RATIO % 1 + epochs) * self.steps_per_epoch).astype(int).tolist()
 
     def batch(self, step: int, places: np.ndarray, masking: MaskingConfig) -> StripBatch:
-        epoch, number = divmod(self._skipped + step, self.steps_per_epoch)
-        batch = self.rows.build(places, number, int(masking.copy_for(np.array(epoch))))
-        return batch._replace(is_first=batch.is_first | (step == 0))
+        dealt, batches = self._deal(places), []
+        for strips, skipped, (_, lanes) in zip(self._strips, self._skipped, dealt, strict=True):
+            epoch, number = divmod(skipped + step, strips.rows_per_strip)
+            batches.append(strips.build(lanes, number, int(masking.copy_for(np.array(epoch)))))
+        order = np.argsort(np.concatenate([here for here, _ in dealt]))
+        *rows, is_reversed, is_first = (
+            np.concatenate(arrays)[order]
+            for arrays in zip(*((*batch.rows, *batch[1:]) for batch in batches), strict=True)
+        )
+        return StripBatch(Batch(*rows), is_reversed, is_first | (step == 0))
+
+    def describe(self) -> str:
+        return " ".join(strips.describe() for strips in self._strips)
+
+    def _deal(self, places: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        strips, ways = np.divmod(places, self._ways)
+        return [(here, turns * self._ways + ways[here]) for here, turns in deal(strips, self._shares)]
 
 
 class TrainingFeed:
     def __init__(
-        self,
-        store: Store,
-        rows: RowsConfig,
-        masking: MaskingConfig,
-        phases: Sequence[Phase],
-        batch_size: int,
-        seed: int,
+        self, store: Data, rows: RowsConfig, masking: MaskingConfig, phases: Sequence[Phase], batch_size: int, seed: int
     ) -> None:
+        self._store = store
         self._orders: dict[int, _InOrder | _Shuffled] = {}
         for start, seq_len in phases:
             settings = store, rows, seq_len, batch_size, seed
             self._orders[start] = (
-                _InOrder(*settings, self.epochs(start)) if rows.layout == STRIPS else _Shuffled(*settings)
+                _InOrder(*settings, self._epochs_by_part(start)) if rows.layout == STRIPS else _Shuffled(*settings)
             )
         self._masking = masking
         self.phases = {start: order.rows for start, order in self._orders.items()}
@@ -79,8 +109,22 @@ class TrainingFeed:
         return self._orders[start].batch(step - start, places, self._masking)
 
     def epochs(self, steps: int) -> float:
-        taken = self._steps_in_phases(0, steps)
-        return sum(count / order.steps_per_epoch for order, count in zip(self._orders.values(), taken, strict=True))
+        """Of a mixture, the mean by each store's size."""
+        sizes = [part.count("tokens") for part, _ in self._store.parts]
+        return float(np.average(self._epochs_by_part(steps), weights=sizes))
+
+    def describe(self, steps: int) -> list[str]:
+        lines = [order.describe() for order in self._orders.values()]
+        if len(self._store.parts) > 1:
+            by_part = zip(self._store.parts, self._epochs_by_part(steps), strict=True)
+            lines += [
+                f"{part.path} has a share of {share:.1%}: {epochs:,.2f} epochs." for (part, share), epochs in by_part
+            ]
+        return lines
+
+    def _epochs_by_part(self, steps: int) -> np.ndarray:
+        taken = zip(self._orders.values(), self._steps_in_phases(0, steps), strict=True)
+        return sum((count / order.steps_per_epoch for order, count in taken), np.zeros(len(self._store.parts)))
 
     def steps_by_length(self, start: int, end: int) -> dict[int, float]:
         return dict(
@@ -92,10 +136,19 @@ class TrainingFeed:
 
 
 class HeldoutRows:
-    def __init__(self, store: Store, rows: RowsConfig, seq_len: int, limit: int, batch_size: int, seed: int) -> None:
+    def __init__(self, store: Data, rows: RowsConfig, seq_len: int, limit: int, batch_size: int, seed: int) -> None:
         self._rows = Rows(store.heldout, store.tokenizer, rows, seq_len, seed)
-        self.count = min(limit, len(self._rows))
-        self._chosen = chance.shuffled_rows(np.arange(self.count), len(self._rows), seed)[0]
+        ranges = self._rows.of_shards([len(part.heldout) for part, _ in store.parts])
+        held = [(rows, share) for rows, (_, share) in zip(ranges, store.parts, strict=True) if rows]
+        # In the shares of training, until one store has no more.
+        total = min(limit / sum(share for _, share in held), *(len(rows) / share for rows, share in held))
+        self._chosen = np.concatenate(
+            [
+                rows.start + chance.shuffled_rows(np.arange(max(1, round(total * share))), len(rows), seed)[0]
+                for rows, share in held
+            ]
+        )
+        self.count = len(self._chosen)
         self.batch_size = min(batch_size, self.count)
         self.batches = -(-self.count // self.batch_size)
 
@@ -108,7 +161,7 @@ class HeldoutRows:
 class HeldoutStrips:
     """A few strips read forwards, whatever the batch size, so that the score does not depend on it."""
 
-    def __init__(self, store: Store, seq_len: int, limit: int, seed: int) -> None:
+    def __init__(self, store: Data, seq_len: int, limit: int, seed: int) -> None:
         tokens = store.count("tokens", "heldout") + store.count("documents", "heldout")
         self.batch_size = min(_HELDOUT_STRIPS, limit, tokens // shortest_strip(seq_len))
         if not self.batch_size:
@@ -125,7 +178,7 @@ class HeldoutStrips:
 
 
 def heldout_feed(
-    store: Store, rows: RowsConfig, seq_len: int, limit: int, batch_size: int, seed: int = 0
+    store: Data, rows: RowsConfig, seq_len: int, limit: int, batch_size: int, seed: int = 0
 ) -> HeldoutRows | HeldoutStrips:
     """Up to `limit` held-out rows, with the same pairs and masks whatever the run's seed."""
     if rows.layout == STRIPS:

@@ -7,19 +7,22 @@ import numpy as np
 from jaxbert.data import chance
 
 
+def most_per_row(seq_len: int) -> int:
+    return max(4, seq_len // 16)
+
+
 def pack(lengths: np.ndarray, seq_len: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The examples in the order of their rows, and the number in each row.
 
     Best fit, longest first, worked on the histogram of lengths: each turn finds one way to fill a row and
     uses it as often as the examples allow, so the turns number about as many as the lengths.
     """
-    most_per_row = max(4, seq_len // 16)
     by_length = np.lexsort((chance.hashed(seed, np.arange(len(lengths))), lengths))
     left = np.bincount(lengths, minlength=seq_len + 1)
     group_ends = np.cumsum(left)
     members, row_sizes = [], []
     while left.any():
-        filling = _fill_a_row(left.copy(), seq_len, most_per_row)
+        filling = _fill_a_row(left.copy(), seq_len, most_per_row(seq_len))
         rows = min(left[length] // times for length, times in filling.items())
         columns = []
         for length, times in filling.items():

@@ -1,6 +1,5 @@
 """A shard's rows for one layout, length and seed: derived once and cached outside the store."""
 
-import hashlib
 import os
 import tempfile
 from dataclasses import dataclass
@@ -12,10 +11,10 @@ from jaxbert.data.layouts.base import Layout
 from jaxbert.data.packing import pack
 from jaxbert.data.store import Shard
 from jaxbert.errors import UserError
-from jaxbert.folders import read_json, write_json
+from jaxbert.folders import cache_folder, read_json, write_json
 
 # Part of the cache's key, and recorded in each run. Raise it when a layout's cut or the packing changes.
-ROWS_VERSION = 1
+ROWS_VERSION = 2
 _ARRAYS = ("spans", "members", "row_bounds")
 
 
@@ -30,14 +29,8 @@ class RowIndex:
     trimmed: int
 
 
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxbert"
-    return Path(os.environ.get("JAXBERT_CACHE") or default)
-
-
 def row_index(shard: Shard, layout: Layout, seq_len: int, packed: bool, seed: int) -> RowIndex:
-    key = repr((ROWS_VERSION, shard.fingerprint, layout, seq_len, packed, seed))
-    folder = cache_folder() / "rows" / hashlib.sha256(key.encode()).hexdigest()[:32]
+    folder = cache_folder("rows", (ROWS_VERSION, shard.fingerprint, layout, seq_len, packed, seed))
     try:
         if not folder.exists():
             _save(_derive(shard, layout, seq_len, packed, seed), folder)

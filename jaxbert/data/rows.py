@@ -1,5 +1,6 @@
 """Builds any rows of a split, a batch at a time."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -67,6 +68,10 @@ class Rows:
 
     def __len__(self) -> int:
         return int(self._first_rows[-1])
+
+    def of_shards(self, counts: Sequence[int]) -> list[range]:
+        """The rows of consecutive groups of so many shards."""
+        return [range(*ends) for ends in itertools.pairwise(self._first_rows[np.cumsum([0, *counts])].tolist())]
 
     def describe(self) -> str:
         fill = self.tokens / (len(self) * self.seq_len)

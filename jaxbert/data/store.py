@@ -1,20 +1,25 @@
 """The token store that `prepare` writes: memory-mapped shards, a tokenizer and a manifest."""
 
+import abc
 import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
+from jaxbert import buckets, console
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike, local_path, read_manifest
+from jaxbert.folders import LOCK_FILE, PathLike, any_path, cache_folder, read_manifest
 from jaxbert.text.tokenizer import Tokenizer
 
 FORMAT = 1
 MANIFEST = "store.json"
 UNFINISHED = "UNFINISHED"
 TOKEN_COUNTS = "token_counts.bin"
+PART = "part-"  # begins the name of each folder that one machine of several prepares
+SHARD_FILES = ("tokens", "word_starts", "sentence_bounds", "document_bounds")
 OFFSET = np.dtype("<i8")
 
 
@@ -41,14 +46,54 @@ class Shard:
         return self.document_bounds[self.document_at(offsets) + 1]
 
 
-class Store:
+class Data(abc.ABC):
+    """Prepared text: one store, or a mixture of them."""
+
+    path: Path | str
+    train: list[Shard]
+    heldout: list[Shard]
+
+    @property
+    @abc.abstractmethod
+    def tokenizer(self) -> Tokenizer: ...
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """Follows the contents and not the path."""
+
+    @abc.abstractmethod
+    def count(self, unit: str, split: str = "train") -> int:
+        """The documents, sentences, words or tokens in a split."""
+
+    @abc.abstractmethod
+    def token_counts(self) -> np.ndarray:
+        """How often training sees each token in an epoch."""
+
+    @property
+    def parts(self) -> list[tuple["Data", float]]:
+        """What is read by itself, each with its share of the rows. Their shards are this one's, in order."""
+        return [(self, 1.0)]
+
+    def summary(self) -> dict[str, Any]:
+        """What a run records of its data."""
+        counts = {unit: self.count(unit) for unit in ("documents", "sentences", "tokens")}
+        return {"path": str(self.path), "fingerprint": self.fingerprint, **counts}
+
+    def log_frequencies(self) -> np.ndarray:
+        """Each token's log probability in the training text, with one added to every count."""
+        counts = self.token_counts() + 1.0
+        counts[list(self.tokenizer.control_ids)] = 1
+        return np.log(counts / counts.sum()).astype(np.float32)
+
+
+class Store(Data):
+    path: Path
+
     def __init__(self, path: PathLike) -> None:
-        self.path = local_path(path)
-        if not (self.path / MANIFEST).is_file():
-            if (self.path / UNFINISHED).exists():
-                raise UserError(f"{self.path} is unfinished. Run `jaxbert prepare` to its end first.")
-            raise UserError(f"{self.path} is not prepared data. Make it with `jaxbert prepare ... --out DATA`.")
-        self.manifest = read_manifest(self.path / MANIFEST, FORMAT)
+        self.path = any_path(path)
+        self.manifest = read_store_manifest(self.path)
+        self._folder = self._copy() if buckets.is_bucket(self.path) else self.path
         self.train = [self._open(entry) for entry in self.manifest["train"]]
         self.heldout = [self._open(entry) for entry in self.manifest["heldout"]]
 
@@ -58,26 +103,28 @@ class Store:
 
     @property
     def fingerprint(self) -> str:
-        """Follows the contents and not the path."""
         return self.manifest["fingerprint"]
 
     def count(self, unit: str, split: str = "train") -> int:
-        """The documents, sentences, words or tokens in a split."""
         return sum(entry[unit] for entry in self.manifest[split])
 
-    def summary(self) -> dict[str, Any]:
-        """What a run records of its data."""
-        counts = {unit: self.count(unit) for unit in ("documents", "sentences", "tokens")}
-        return {"path": str(self.path), "fingerprint": self.fingerprint, **counts}
+    def token_counts(self) -> np.ndarray:
+        return self._map(self._folder / TOKEN_COUNTS, OFFSET, self.tokenizer.size)
 
-    def log_frequencies(self) -> np.ndarray:
-        """Each token's log probability in the training text, with one added to every count."""
-        counts = self._map(self.path / TOKEN_COUNTS, OFFSET, self.tokenizer.size) + 1.0
-        counts[list(self.tokenizer.control_ids)] = 1
-        return np.log(counts / counts.sum()).astype(np.float32)
+    def _copy(self) -> Path:
+        """Only a local file can be mapped. The processes of one machine share one copy."""
+        folder = cache_folder("stores", (self.fingerprint, self.tokenizer.size))
+        shards = [entry["folder"] for entry in self.manifest["train"] + self.manifest["heldout"]]
+        names = [TOKEN_COUNTS, *(f"{shard}/{name}.bin" for shard in shards for name in SHARD_FILES)]
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder / LOCK_FILE):
+            if not all((folder / name).exists() for name in names):
+                console.say(f"Copying {self.path} to {folder}.")
+                buckets.download(self.path, folder, names)
+        return folder
 
     def _open(self, entry: dict[str, Any]) -> Shard:
-        folder = self.path / entry["folder"]
+        folder = self._folder / entry["folder"]
         return Shard(
             entry["fingerprint"],
             self._map(folder / "tokens.bin", np.dtype(self.manifest["token_type"]), entry["tokens"]),
@@ -90,3 +137,11 @@ class Store:
         if not file.is_file() or file.stat().st_size != count * dtype.itemsize:
             raise UserError(f"{file} is missing or has the wrong size. Copy or prepare {self.path} again.")
         return np.asarray(np.memmap(file, dtype, "r"))
+
+
+def read_store_manifest(folder: Path) -> dict[str, Any]:
+    if (folder / MANIFEST).is_file():
+        return read_manifest(folder / MANIFEST, FORMAT)
+    if (folder / UNFINISHED).exists() or any(folder.glob(f"{PART}*")):
+        raise UserError(f"{folder} is unfinished. Run `jaxbert prepare` to its end first, for every --shard if any.")
+    raise UserError(f"{folder} is not prepared data. Make it with `jaxbert prepare ... --out DATA`.")

@@ -4,19 +4,20 @@ import contextlib
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxbert.data.store import FORMAT, MANIFEST, OFFSET, TOKEN_COUNTS, UNFINISHED
+from jaxbert.data.store import FORMAT, MANIFEST, OFFSET, SHARD_FILES, TOKEN_COUNTS, UNFINISHED
 from jaxbert.errors import UserError
-from jaxbert.folders import is_vacant, sole_writer, write_manifest
+from jaxbert.folders import digest, is_vacant, read_json, sole_writer, write_json, write_manifest, write_whole
 from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.text.tokens import Tokens
 
 SHARD_TOKENS = 2**29  # a shard ends at the first document past this
+Entries = list[dict[str, Any]]  # the manifest's, one for each shard
 
 
 def check_free(folder: Path) -> None:
@@ -26,70 +27,103 @@ def check_free(folder: Path) -> None:
         raise UserError(f"{folder} is not empty, and nothing is overwritten. Choose another --out.")
 
 
+def unfinished_notes(folder: Path) -> dict[str, Any]:
+    """What `new_store` was told by an attempt that did not finish."""
+    return _progress(folder).get("notes", {})
+
+
 @contextlib.contextmanager
-def new_store(folder: Path, tokenizer: Tokenizer) -> Iterator["StoreWriter"]:
+def new_store(folder: Path, tokenizer: Tokenizer, notes: dict[str, Any] | None = None) -> Iterator["StoreWriter"]:
+    """Keeps the whole training shards of an unfinished attempt that had the same `notes`."""
     with sole_writer(folder):
         check_free(folder)
-        (folder / UNFINISHED).write_text("`jaxbert prepare` has not finished here. Run it again.\n")
-        for leftover in ("train", "heldout"):
-            shutil.rmtree(folder / leftover, ignore_errors=True)
+        if not notes or unfinished_notes(folder) != notes:
+            write_json(folder / UNFINISHED, {})
+            tokenizer.save(folder / "tokenizer")
+            write_json(folder / UNFINISHED, {"notes": notes or {}})
         yield StoreWriter(folder, tokenizer)
+
+
+def finish_store(
+    folder: Path,
+    tokenizer: Tokenizer,
+    token_counts: np.ndarray,
+    train: Entries,
+    heldout: Entries,
+    notes: dict[str, Any],
+) -> None:
+    write_whole(folder / TOKEN_COUNTS, token_counts.astype(OFFSET).tobytes())
+    tokenizer.save(folder / "tokenizer")
+    manifest = {
+        "fingerprint": digest(" ".join(entry["folder"] + entry["fingerprint"] for entry in train + heldout)),
+        "token_type": _token_type(tokenizer).str,
+        "vocab_size": tokenizer.size,
+    }
+    write_manifest(folder / MANIFEST, FORMAT, manifest | notes | {"train": train, "heldout": heldout})
 
 
 class StoreWriter:
     def __init__(self, folder: Path, tokenizer: Tokenizer) -> None:
         self._folder = folder
         self._tokenizer = tokenizer
-        self._token_type = np.dtype("<u2" if tokenizer.size <= 2**16 else "<u4")
-        self.train, self.heldout = (
-            SplitWriter(folder / name, self._token_type, tokenizer.size) for name in ("train", "heldout")
-        )
+        progress = _progress(folder)
+
+        def keep(reached: dict[str, Any]) -> None:
+            write_json(folder / UNFINISHED, progress | {"reached": reached})
+
+        self.train = SplitWriter(folder / "train", tokenizer, progress.get("reached", {}), keep)
+        self.heldout = SplitWriter(folder / "heldout", tokenizer, {}, lambda reached: None)
 
     def finish(self, notes: dict[str, Any]) -> None:
         train, heldout = self.train.close(), self.heldout.close()
-        counts = _File(self._folder / TOKEN_COUNTS)
-        counts.append(self.train.token_counts.astype(OFFSET))
-        counts.close()
-        self._tokenizer.save(self._folder / "tokenizer")
-        fingerprint = _digest(" ".join(entry["folder"] + entry["fingerprint"] for entry in train + heldout))
-        manifest = {"fingerprint": fingerprint, "token_type": self._token_type.str}
-        write_manifest(self._folder / MANIFEST, FORMAT, manifest | notes | {"train": train, "heldout": heldout})
+        finish_store(self._folder, self._tokenizer, self.train.token_counts, train, heldout, notes)
         (self._folder / UNFINISHED).unlink()
 
 
 class SplitWriter:
-    def __init__(self, folder: Path, token_type: np.dtype, vocab_size: int) -> None:
+    """Goes on from what was `reached`, and calls `keep` with the like of that after each full shard."""
+
+    def __init__(
+        self, folder: Path, tokenizer: Tokenizer, reached: dict[str, Any], keep: Callable[[dict[str, Any]], None]
+    ) -> None:
         self._folder = folder
-        self._token_type = token_type
-        self._entries: list[dict[str, Any]] = []
+        self._token_type = _token_type(tokenizer)
+        self._keep = keep
         self._shard: _ShardWriter | None = None
         self._last_document = -1
-        self.straddling = 0
-        self.token_counts = np.zeros(vocab_size, np.int64)
+        self._entries: Entries = reached.get("entries", [])
+        self.next_document: int = reached.get("next_document", 0)
+        self.straddling: int = reached.get("straddling", 0)
+        self.token_counts = np.zeros(tokenizer.size, np.int64) + reached.get("token_counts", 0)
+        for leftover in sorted(folder.glob("*"))[len(self._entries) :]:
+            shutil.rmtree(leftover)
 
     def append(self, tokens: Tokens) -> None:
         if not len(tokens.ids):
             return
-        self.token_counts += np.bincount(tokens.ids, minlength=len(self.token_counts))
-        self.straddling += tokens.straddling
-        documents = tokens.document_starts[tokens.document_numbers != self._last_document]
+        is_new = tokens.document_numbers != self._last_document
+        documents, numbers = tokens.document_starts[is_new], tokens.document_numbers[is_new]
         self._last_document = tokens.document_numbers[-1]
         start = 0
         while start < len(tokens.ids):
             if self._shard is None:
                 self._shard = _ShardWriter(self._folder / f"{len(self._entries):05}")
-            overflowing = documents[documents >= start + SHARD_TOKENS - self._shard.counts["tokens"]]
-            end = int(overflowing[0]) if len(overflowing) else len(tokens.ids)
-            self._shard.append(
-                tokens.ids[start:end].astype(self._token_type),
-                tokens.word_starts[start:end],
-                *(at[(start <= at) & (at < end)] - start for at in (tokens.sentence_starts, documents)),
+            overflowing = np.flatnonzero(documents >= start + SHARD_TOKENS - self._shard.counts["tokens"])
+            end = int(documents[overflowing[0]]) if len(overflowing) else len(tokens.ids)
+            sentences, opened, straddling = (
+                at[(start <= at) & (at < end)] - start for at in (tokens.sentence_starts, documents, tokens.straddling)
             )
+            self._shard.append(
+                tokens.ids[start:end].astype(self._token_type), tokens.word_starts[start:end], sentences, opened
+            )
+            self.token_counts += np.bincount(tokens.ids[start:end], minlength=len(self.token_counts))
+            self.straddling += len(straddling)
             if len(overflowing):
-                self.close()
+                counts = {"straddling": self.straddling, "token_counts": self.token_counts.tolist()}
+                self._keep({"entries": self.close(), "next_document": int(numbers[overflowing[0]]), **counts})
             start = end
 
-    def close(self) -> list[dict[str, Any]]:
+    def close(self) -> Entries:
         if self._shard:
             self._entries.append(self._shard.close())
             self._shard = None
@@ -101,7 +135,7 @@ class _ShardWriter:
         folder.mkdir(parents=True)
         self._name = f"{folder.parent.name}/{folder.name}"
         self._files = self._tokens, self._words, self._sentences, self._documents = [
-            _File(folder / f"{name}.bin") for name in ("tokens", "word_starts", "sentence_bounds", "document_bounds")
+            _File(folder / f"{name}.bin") for name in SHARD_FILES
         ]
         self._spare_bits = np.zeros(0, bool)
         self.counts = {"documents": 0, "sentences": 0, "words": 0, "tokens": 0}
@@ -122,7 +156,7 @@ class _ShardWriter:
         self._words.append(np.packbits(self._spare_bits, bitorder="little"))
         for bounds in (self._sentences, self._documents):
             bounds.append(np.array([self.counts["tokens"]], OFFSET))
-        fingerprint = _digest("".join(file.close() for file in self._files))
+        fingerprint = digest("".join(file.close() for file in self._files))
         return {"folder": self._name, "fingerprint": fingerprint, **self.counts}
 
 
@@ -142,5 +176,9 @@ class _File:
         return self._hash.hexdigest()
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+def _token_type(tokenizer: Tokenizer) -> np.dtype:
+    return np.dtype("<u2" if tokenizer.size <= 2**16 else "<u4")
+
+
+def _progress(folder: Path) -> dict[str, Any]:
+    return read_json(folder / UNFINISHED) if (folder / UNFINISHED).exists() else {}

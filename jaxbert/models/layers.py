@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxbert.models.network import SpeedConfig
+from jaxbert.models.network import SpeedConfig, platform
 
 Axes = tuple[str | None, ...]
 Initializer = jax.nn.initializers.Initializer
@@ -31,7 +31,7 @@ def dense(features: int, axes: Axes, init: Initializer, speed: SpeedConfig, name
         features,
         dtype=speed.compute_dtype,
         precision=speed.precision,
-        dot_general=_product_for_a_cpu if jax.default_backend() == "cpu" else None,
+        dot_general=_product_for_a_cpu if platform() == "cpu" else None,
         kernel_init=nn.with_logical_partitioning(init, axes),
         bias_init=nn.with_logical_partitioning(nn.initializers.zeros, axes[-1:]),
         name=name,

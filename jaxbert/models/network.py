@@ -2,6 +2,7 @@
 
 import abc
 import sys
+from contextvars import ContextVar
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import flax.linen as nn
@@ -22,6 +23,14 @@ ActivationName = Literal["gelu", "gelu_tanh", "relu"]
 InitializerName = Literal["normal", "truncated_normal"]
 
 
+PLANNED_PLATFORM: ContextVar[str | None] = ContextVar("planned_platform", default=None)
+
+
+def platform() -> str:
+    """What is being compiled for, which in a plan is not this machine."""
+    return PLANNED_PLATFORM.get() or jax.default_backend()
+
+
 def apply(
     module: nn.Module, params: Params, *inputs: Any, dropout_key: jax.Array | None = None, method: str = "__call__"
 ) -> Any:
@@ -39,7 +48,7 @@ class SpeedConfig(Settings):
     @property
     def compute_dtype(self) -> Any:
         if self.dtype == "auto":
-            return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+            return jnp.float32 if platform() == "cpu" else jnp.bfloat16
         return jnp.dtype(self.dtype).type
 
     @property
@@ -49,7 +58,7 @@ class SpeedConfig(Settings):
 
     @property
     def unrolls(self) -> bool:
-        return jax.default_backend() == "cpu" if self.layers == "auto" else self.layers == "unroll"
+        return platform() == "cpu" if self.layers == "auto" else self.layers == "unroll"
 
 
 class TextHead(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from jaxbert.buckets import is_bucket
 from jaxbert.data.row_index import ROWS_VERSION
 from jaxbert.folders import read_manifest, write_manifest, write_whole
 from jaxbert.text.tokenizer import Tokenizer
@@ -28,6 +29,9 @@ class RunFolder:
         return (self.path / MANIFEST).is_file()
 
     def has_checkpoint(self) -> bool:
+        """On a disk a step gets its name once it is whole. In a bucket it gets a last file."""
+        if is_bucket(self.path):
+            return any(self.checkpoints.glob("*/commit_success.txt"))
         return any(entry.name.isdigit() for entry in self.checkpoints.glob("*"))
 
     def start(self, notes: dict[str, Any], config: Sections, tokenizer: Tokenizer) -> None:

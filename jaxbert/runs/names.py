@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxbert.buckets import is_bucket
 from jaxbert.data.store import MANIFEST as STORE_MANIFEST
-from jaxbert.data.store import Store
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike, local_path
+from jaxbert.folders import PathLike, any_path
 from jaxbert.hub.download import TOKENIZER_FILES, download, model_folder
 from jaxbert.hub.tokenizer_files import read_tokenizer
 from jaxbert.runs.folder import RunFolder
@@ -24,14 +24,18 @@ class Checkpoint:
 
 def locate(model: PathLike, files: list[str]) -> Checkpoint | Path:
     """A run's checkpoint, or a Hugging Face folder with at least `files`. An existing path wins."""
-    path = local_path(model)
+    path = any_path(model)
+    if RunFolder(path).exists():
+        return Checkpoint(RunFolder(path), "latest")
     if path.is_dir():
-        return Checkpoint(RunFolder(path), "latest") if RunFolder(path).exists() else path
+        if is_bucket(path) and not (path / STORE_MANIFEST).exists():
+            raise UserError(f"{path} is not a run. A Hugging Face folder must be copied out of its bucket first.")
+        return path
     if path.exists():
         raise UserError(f"{model} is a file. Name the folder of the run or the model.")
     name, at, step = str(path).rpartition("@")
-    if at and RunFolder(Path(name)).exists():
-        return Checkpoint(RunFolder(Path(name)), step)
+    if at and RunFolder(any_path(name)).exists():
+        return Checkpoint(RunFolder(any_path(name)), step)
     # A mistyped runs/name looks like a hub id, and should not be sent to the hub.
     if not _HUB_ID.fullmatch(str(model)) or (len(path.parts) == 2 and any(path.parent.glob("*/run.json"))):
         raise UserError(f"There is no run or model folder at {name or model}. Check the path.")
@@ -43,4 +47,5 @@ def open_tokenizer(model: PathLike) -> Tokenizer:
     found = locate(model, TOKENIZER_FILES)
     if isinstance(found, Checkpoint):
         return found.run.tokenizer()
-    return Store(found).tokenizer if (found / STORE_MANIFEST).exists() else read_tokenizer(model_folder(found))
+    is_store = (found / STORE_MANIFEST).exists()
+    return Tokenizer.load(found / "tokenizer") if is_store else read_tokenizer(model_folder(found))

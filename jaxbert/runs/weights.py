@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxbert import console
-from jaxbert.data.store import Store
+from jaxbert.data.store import Data
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
 from jaxbert.hub.download import TOKENIZER_FILES, WEIGHT_FILES, model_folder
@@ -46,7 +46,7 @@ class Weights(Release):
         if length > self.trained_length:
             console.warn(f"Rows have {length} tokens, and {self.name} was trained on at most {self.trained_length}.")
 
-    def require_tokenizer_of(self, store: Store) -> None:
+    def require_tokenizer_of(self, store: Data) -> None:
         if self.tokenizer.gives_same_ids(store.tokenizer):
             return
         if words := added_words(self.tokenizer, store.tokenizer):

@@ -20,7 +20,7 @@ from jaxbert.tasks.examples import Example
 from jaxbert.tasks.features import Features, Template
 from jaxbert.text.characters import HAN
 from jaxbert.text.words import word_spans, words_of
-from jaxbert.training.mesh import Mesh
+from jaxbert.training.mesh import Mesh, put
 
 _EXAMPLES_AT_ONCE = 2048
 _ROWS_AT_ONCE = 64
@@ -48,10 +48,10 @@ class Augmenter:
         self._mesh = mesh
         self._template = Template(model.tokenizer, min(_LONGEST_ROW, model.trained_length))
         self._spellings = [model.tokenizer.spell(id_) for id_ in range(model.tokenizer.size)]
-        self._params = jax.device_put(model.params, mesh.replicated)
+        self._params = put(model.params, mesh.replicated)
         allowed = self._whole_words()
 
-        def likeliest(params: Params, rows: TaskBatch) -> jax.Array:
+        def likeliest(params: Params, rows: TaskBatch) -> tuple[jax.Array, jax.Array]:
             """A row's target is its mask's column, and whether a Chinese character stood there. -1 is no word."""
             columns, is_han = jnp.maximum(rows.targets, 0).T
             tokens = rows.input_ids, rows.is_real, model.network.known_segments(rows.segment_ids)
@@ -60,7 +60,7 @@ class Augmenter:
             assert logits is not None
             scores = jnp.where(jnp.asarray(allowed)[is_han], logits[:, 0, : allowed.shape[1]], -jnp.inf)
             best, ids = jax.lax.top_k(scores, min(config.candidates, allowed.shape[1]))
-            return jnp.where(best > -jnp.inf, ids, -1)
+            return rows.numbers, jnp.where(best > -jnp.inf, ids, -1)
 
         self._likeliest = jax.jit(likeliest, out_shardings=mesh.replicated)
 
@@ -110,12 +110,12 @@ class Augmenter:
             return []
         flops = self._model.network.flops_per_token(_LONGEST_ROW, 0) / 3
         lengths = bucket_lengths(features.lengths, self._template.seq_len, 4, flops)
-        size = -(-_ROWS_AT_ONCE // self._mesh.row_shards) * self._mesh.row_shards
+        size = self._mesh.whole_rows(_ROWS_AT_ONCE)
         batches = Batches(features, lengths, size, self._template.pad_id)
         found: dict[int, np.ndarray] = {}
         for number in range(batches.batches):
             rows = self._mesh.put_rows(functools.partial(batches.batch, number), size)
-            found |= dict(zip(*jax.device_get((rows.numbers, self._likeliest(self._params, rows))), strict=True))
+            found |= dict(zip(*jax.device_get(self._likeliest(self._params, rows)), strict=True))
         return [found[number] for number in range(len(features.rows))]
 
     def _whole_words(self) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Runs a fine-tuned model over examples: each once and in order, at any batch size and on any mesh."""
 
-import jax
 import numpy as np
 
 from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
@@ -43,8 +42,7 @@ class Predictor:
         self._template = template
         self._batch_size = batch_size
         self._evaluator = Evaluator(self._objective, mesh)
-        shardings = mesh.shardings(jax.eval_shape(self._objective.init, jax.random.key(0)))
-        self._params = jax.device_put({part: params[part] for part in shardings}, shardings)
+        self._params = mesh.put_params(self._objective.init, params)
 
     def __call__(self, examples: Examples) -> tuple[list[Prediction], dict[str, int]]:
         """With the counts of what was cut or mended."""

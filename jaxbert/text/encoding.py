@@ -54,7 +54,7 @@ class Encoder:
             sentence_starts=sentences,
             document_starts=sentences[_changes(documents)],
             document_numbers=documents[_changes(documents)],
-            straddling=int(tokens["straddles"].sum()),
+            straddling=np.flatnonzero(tokens["straddles"]),
             characters=sum(len(line) for passage in passages for line in passage.lines),
         )
 

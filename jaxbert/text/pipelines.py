@@ -19,6 +19,12 @@ def wordpiece_tokenizer(
     return Tokenizer(backend, roles).for_segments(2)
 
 
+def numbered_tokenizer(size: int) -> Tokenizer:
+    """For when only the size of a vocabulary matters."""
+    entries = [*BERT_ROLES, *(f"w{id_}" for id_ in range(len(BERT_ROLES), size))]
+    return wordpiece_tokenizer({entry: id_ for id_, entry in enumerate(entries)}, normalizers.BertNormalizer())
+
+
 def bpe_tokenizer(
     model: models.Model, normalizer: normalizers.Normalizer | None, roles: Roles = ROBERTA_ROLES
 ) -> Tokenizer:

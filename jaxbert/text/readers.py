@@ -1,15 +1,17 @@
 """Corpus files as a stream of passages, so that no document needs to fit in memory."""
 
+import collections
 import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.sax.saxutils import unescape
 
 from jaxbert.errors import UserError
+from jaxbert.text import tfds
 from jaxbert.text.lines import numbered_lines
 
 PASSAGE_CHARACTERS = 2**15
@@ -39,6 +41,14 @@ class Corpus:
     files: list[Path]
     text_field: str = "text"
     encoding: str = "utf-8"
+    first: int = 0
+    stride: int = 1  # of the documents that are read
+
+    def share(self, number: int, count: int) -> "Corpus":
+        """One of `count` shares: whole files if there are enough, and else every so many documents."""
+        if len(self.files) < count:
+            return replace(self, first=number, stride=count)
+        return replace(self, files=self.files[number::count])
 
     def __str__(self) -> str:
         more = f" and {len(self.files) - 3:,} more files" if self.files[3:] else ""
@@ -46,7 +56,11 @@ class Corpus:
 
     def passages(self) -> Iterator[Passage]:
         documents = itertools.chain.from_iterable(map(self._documents, self.files))
-        for number, document in enumerate(documents):
+        for place, document in enumerate(documents):
+            number, turn = divmod(place, self.stride)
+            if turn != self.first:
+                collections.deque(document, 0)  # the next one begins where this one's lines end
+                continue
             lines: list[str] = []
             size, opens = 0, True
             for line in itertools.chain.from_iterable(map(_short_lines, document)):
@@ -58,6 +72,9 @@ class Corpus:
             yield Passage(number, lines, opens)
 
     def _documents(self, path: Path) -> Iterator[Document]:
+        if tfds.is_record_file(path):
+            records = enumerate(tfds.records(path), 1)
+            return (_field_lines(record, self.text_field, f"{path}, record {number}") for number, record in records)
         suffix = Path(path.name.lower().removesuffix(".gz")).suffix
         if suffix in _UNREAD_SUFFIXES:
             raise UserError(
@@ -89,29 +106,32 @@ def _plain_documents(lines: Lines) -> Iterator[Document]:
 def _json_documents(path: Path, lines: Lines, field: str) -> Iterator[Document]:
     for number, line in lines:
         if line:
-            text = _json_text(line, field, f"{path}, line {number}")
-            yield filter(None, map(str.strip, _LINE_END.split(text)))
+            yield _json_document(line, field, f"{path}, line {number}")
 
 
-def _json_text(line: str, field: str, place: str) -> str:
+def _json_document(line: str, field: str, place: str) -> Document:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
         raise UserError(f'{place}: not a JSON object. JSON Lines has one on each line: {{"{field}": "..."}}')
+    return _field_lines(record, field, place)
+
+
+def _field_lines(record: dict[str, Any], field: str, place: str) -> Document:
     if field not in record:
         raise UserError(f'{place}: no field "{field}". Choose one with --text-field: {", ".join(record)}.')
     text = record[field]
     if text is None:
-        return ""
+        return []
     if not isinstance(text, str):
         raise UserError(f'{place}: "{field}" holds {type(text).__name__}, not text. See --text-field.')
     try:
         text.encode()
     except UnicodeEncodeError:
         raise UserError(f"{place}: half of a surrogate pair, such as \\ud83d. Mend or remove it.") from None
-    return text
+    return filter(None, map(str.strip, _LINE_END.split(text)))
 
 
 def _wiki_documents(path: Path, lines: Lines) -> Iterator[Document]:

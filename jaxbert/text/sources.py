@@ -1,4 +1,4 @@
-"""Files, folders and patterns, turned into a list of files."""
+"""Files, folders, patterns and TFDS data sets, turned into a list of files."""
 
 import glob
 from collections.abc import Iterable
@@ -7,22 +7,27 @@ from pathlib import Path
 from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, local_path
+from jaxbert.text import tfds
 
 
-def find_files(sources: Iterable[PathLike]) -> list[Path]:
+def find_files(sources: Iterable[PathLike], usual_split: str = tfds.TRAIN) -> list[Path]:
     """Every file that `sources` name, once each, in an order that no file system changes."""
     files: dict[Path, Path] = {}
     for source in sources:
-        path = local_path(source)
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-        if not matches:
-            raise UserError(f"No file, folder or pattern matches {source}. Check the path.")
-        found = [file for match in matches for file in _files_under(match)]
-        if not found:
-            raise UserError(f"{source} holds no files. Name a folder with text in it.")
-        for file in found:
+        split = tfds.find_split(source, usual_split)
+        for file in tfds.files_of(split) if split else _matching(source):
             files.setdefault(file.resolve(), file)
     return list(files.values())
+
+
+def _matching(source: PathLike) -> list[Path]:
+    path = local_path(source)
+    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise UserError(f"No file, folder or pattern matches {source}. Check the path.")
+    if not (found := [file for match in matches for file in _files_under(match)]):
+        raise UserError(f"{source} holds no files. Name a folder with text in it.")
+    return found
 
 
 def _files_under(path: Path) -> list[Path]:
@@ -30,6 +35,10 @@ def _files_under(path: Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise UserError(f"{path} is a pipe or a broken link, and sources are read twice. Give a real file.")
+    if tfds.is_dataset(path):
+        raise UserError(
+            f"{path} is a TFDS data set, whose splits must not be mixed. Name that very folder as a source."
+        )
     entries = sorted(path.iterdir())
     visible = [entry for entry in entries if not entry.name.startswith(".")]
     if len(visible) < len(entries):

@@ -39,9 +39,19 @@ def survey_heldout(passages: Iterable[Passage], count_characters: bool) -> Surve
     return found
 
 
-def survey(passages: Iterable[Passage], given: Survey | None, sample_characters: int) -> Survey:
-    """Holds documents out unless held-out text is `given`. Takes what a tokenizer trains on, if it needs any."""
-    found = Survey()
+def heldout_chance(corpus_bytes: int) -> float:
+    """For machines that each see a part of the corpus, and must still treat every copy of a document alike."""
+    return min(HELDOUT_SHARE, MAX_HELDOUT_CHARACTERS / max(1, corpus_bytes))
+
+
+def survey(
+    passages: Iterable[Passage], given: Survey | None, sample_characters: int, chance: float | None = None
+) -> Survey:
+    """Holds documents out unless held-out text is `given`: each by that `chance`, or else enough of them.
+
+    Takes what a tokenizer trains on, if it needs any.
+    """
+    found, drawn = Survey(), set()
     candidates = _LowestHashes[int](4 * MAX_HELDOUT_CHARACTERS)
     sample = _LowestHashes[tuple[int, str]](sample_characters)
 
@@ -57,8 +67,11 @@ def survey(passages: Iterable[Passage], given: Survey | None, sample_characters:
         if given:
             found.leaked_documents += digest in given.digests
         elif 0 < size <= MAX_HELDOUT_CHARACTERS:
-            candidates.add(int.from_bytes(digest), size, number)
-    found.heldout_documents = _choose_heldout(candidates, found.characters)
+            if chance is None:
+                candidates.add(int.from_bytes(digest), size, number)
+            elif int.from_bytes(digest) < chance * 256 ** len(digest):
+                drawn.add(number)
+    found.heldout_documents = _choose_heldout(candidates, found.characters) | drawn
     kept = (text for _, _, (number, text) in sample if number not in found.heldout_documents)
     found.sample = [line for text in kept for line in text.split("\n")]
     if given:

@@ -1,4 +1,4 @@
-"""Rows with named columns, from CSV, TSV, JSON Lines or Parquet as people and spreadsheets save them."""
+"""Rows with named columns, from CSV, TSV, JSON Lines, Parquet or TFDS, as people and spreadsheets save them."""
 
 import csv
 import enum
@@ -12,6 +12,7 @@ from typing import Any
 
 from jaxbert import console
 from jaxbert.errors import UserError
+from jaxbert.text import tfds
 from jaxbert.text.lines import MAX_LINE_CHARACTERS, MAX_WHOLE_CHARACTERS, format_of, numbered_lines, whole_text
 
 Record = tuple[int, list[Any]]
@@ -48,6 +49,8 @@ def read_lines(path: Path, encoding: str) -> Table:
 
 def read_table(path: Path, encoding: str, is_header: HeaderTest, unnamed: list[str] | None = None) -> Table:
     """`unnamed` are the columns of a file that has no header."""
+    if tfds.is_split(path):
+        return _tfds(path)
     if format_of(path) == ".parquet":
         return _parquet(path)
     if format_of(path) in (".xlsx", ".xls", ".ods"):
@@ -58,6 +61,13 @@ def read_table(path: Path, encoding: str, is_header: HeaderTest, unnamed: list[s
     if format_of(path) in (".json", ".jsonl", ".ndjson"):
         return _json(path, text)
     return _delimited(path, text.split("\n"), is_header, unnamed)
+
+
+def _tfds(split: Path) -> Table:
+    files = tfds.files_of(split)
+    if sum(file.stat().st_size for file in files) > MAX_WHOLE_CHARACTERS:
+        raise UserError(f"{split} is over the limit of {MAX_WHOLE_CHARACTERS:,} bytes for a task. Use a smaller split.")
+    return _of_objects(list(enumerate((record for file in files for record in tfds.records(file)), 1)), "record")
 
 
 def _parquet(path: Path) -> Table:
@@ -93,6 +103,10 @@ def _json(path: Path, text: str) -> Table:
     for number, value in objects:
         if not isinstance(value, dict):
             raise UserError(f'{path}, {unit} {number}: not an object such as {{"text": ...}}. Mend it.')
+    return _of_objects(objects, unit)
+
+
+def _of_objects(objects: list[tuple[int, Any]], unit: str) -> Table:
     columns = list(dict.fromkeys(key for _, value in objects for key in value))
     return Table(columns, [(number, [value.get(key) for key in columns]) for number, value in objects], unit)
 

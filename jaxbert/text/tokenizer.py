@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import tokenizers
 
 from jaxbert.errors import UserError
-from jaxbert.folders import read_json, write_json, write_whole
+from jaxbert.folders import digest, make_folder, read_json, write_json, write_whole
 
 # Tells apart the ways of treating case, accents, Han characters, compatibility forms and spaces.
 _PROBE = "Café ÄPFEL, it's 苹果！ Ｆｕｌｌ ﬁne  ① e\u0301 한국어 ``x'' 1,234.5\ttab"
@@ -57,9 +57,13 @@ class Tokenizer:
         return cls.from_description(read_json(folder / "tokenizer.json"), Roles(**read_json(folder / "roles.json")))
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
+        make_folder(folder)
         write_whole(folder / "tokenizer.json", self.backend.to_str())
         write_json(folder / "roles.json", self.roles._asdict())
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(json.dumps([self.description(), self.roles], sort_keys=True))
 
     def copy(self) -> Self:
         return self.from_description(self.description(), self.roles)

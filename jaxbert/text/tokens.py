@@ -1,6 +1,6 @@
 """A stretch of tokenized text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,5 +12,6 @@ class Tokens:
     sentence_starts: np.ndarray  # offsets into `ids`
     document_starts: np.ndarray  # offsets into `ids`; the first may continue the stretch before
     document_numbers: np.ndarray
-    straddling: int = 0  # tokens that reach across the edge of a Chinese word, joining two words
+    # The offsets of tokens that reach across the edge of a Chinese word, joining two words.
+    straddling: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     characters: int = 0

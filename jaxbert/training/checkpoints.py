@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from jaxbert.errors import UserError
+from jaxbert.errors import RunError, UserError
+from jaxbert.folders import absolute
 from jaxbert.models.network import Params
 from jaxbert.settings import Settings
 from jaxbert.training.step import State
@@ -19,16 +21,17 @@ from jaxbert.training.step import State
 
 class CheckpointConfig(Settings):
     every: PositiveInt = 1000
+    minutes: PositiveFloat | None = 10  # the longest time between two
     keep: PositiveInt | None = 3  # the latest; the best one stays too
     max_memory_gb: NonNegativeFloat = 8.0  # recurrent memory larger than this is not saved
 
 
 @contextlib.contextmanager
 def _quiet_orbax() -> Iterator[None]:
-    """It warns of ordinary use: reading only, or saving without a score."""
+    """It warns of ordinary use, and logs a traceback for each failure that it also raises."""
     logger = logging.getLogger("absl")
     level = logger.level
-    logger.setLevel(logging.ERROR)
+    logger.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
@@ -45,16 +48,19 @@ def _items(state: State, with_memory: bool) -> dict[str, Any]:
 
 
 class Checkpoints:
-    """Without a config, for reading only."""
+    """Without a config, for reading only, which each host does by itself."""
 
     def __init__(self, folder: Path, config: CheckpointConfig | None = None) -> None:
-        self._folder = folder.resolve()
+        self.folder = absolute(folder)
         self._config = config
+        self._saved_at = time.monotonic()
+        alone = {"primary_host": jax.process_index(), "active_processes": {jax.process_index()}}
+        self._hosts = ocp.options.MultiprocessingOptions(**({} if config else alone))
         policies = ocp.checkpoint_managers
         best = policies.BestN(
             get_metric_fn=lambda metrics: -metrics["cost"], n=1, keep_checkpoints_without_metrics=False
         )
-        with self._reading(self._folder):
+        with self._reading(self.folder):
             options = ocp.CheckpointManagerOptions(
                 best_fn=lambda metrics: metrics["cost"],
                 best_mode="min",
@@ -62,8 +68,9 @@ class Checkpoints:
                 cleanup_tmp_directories=config is not None,
                 create=config is not None,
                 read_only=config is None,
+                multiprocessing_options=self._hosts,
             )
-            self._manager = ocp.CheckpointManager(self._folder, options=options)
+            self._manager = ocp.CheckpointManager(self.folder, options=options)
 
     def steps(self) -> list[int]:
         return sorted(self._manager.all_steps())
@@ -72,39 +79,63 @@ class Checkpoints:
         return self._manager.best_step()
 
     def save(self, step: int, state: State, progress: dict[str, Any], cost: float | None) -> None:
-        items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state, self.keeps_memory(state)).items()}
+        items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state, self._keeps_memory(state)).items()}
         args = ocp.args.Composite(**items, progress=ocp.args.JsonSave(progress))
         metrics = None if cost is None else {"cost": cost}
-        with _quiet_orbax():
+        with self._writing():
             self._manager.save(step, args=args, metrics=metrics, force=True)
+        self._saved_at = time.monotonic()
 
-    def keeps_memory(self, state: State) -> bool:
+    def is_overdue(self) -> bool:
+        minutes = self._config and self._config.minutes
+        return bool(minutes and time.monotonic() - self._saved_at > 60 * minutes)
+
+    def check(self) -> None:
+        """Raises the error of a save that has failed in the background."""
+        with self._writing():
+            self._manager.check_for_errors()
+
+    def _keeps_memory(self, state: State) -> bool:
         return self._config is not None and 0 < memory_gb(state) <= self._config.max_memory_gb
 
     def restore(self, step: int, abstract_state: State) -> tuple[State, dict[str, Any]]:
         """The state's memory is None if it was not saved."""
-        wanted = _items(abstract_state, (self._folder / str(step) / "memory").exists())
+        wanted = _items(abstract_state, (self.folder / str(step) / "memory").exists())
         items = {name: ocp.args.StandardRestore(tree) for name, tree in wanted.items()}
-        with self._reading(self._folder / str(step)):
+        with self._reading(self.folder / str(step)):
             restored = self._manager.restore(step, args=ocp.args.Composite(**items, progress=ocp.args.JsonRestore()))
         memory = restored["memory"]["rows"] if "memory" in wanted else None
         return State(restored["params"], restored["optimizer"], memory), restored["progress"]
 
     def read_params(self, step: int) -> Params:
         """As NumPy arrays, whatever devices wrote them."""
-        path = self._folder / str(step) / "params"
-        with self._reading(path), ocp.PyTreeCheckpointer() as reader:
+        path = self.folder / str(step) / "params"
+        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=self._hosts)
+        with self._reading(path), ocp.Checkpointer(handler, multiprocessing_options=self._hosts) as reader:
             stored = reader.metadata(path).item_metadata.tree
             return reader.restore(path, restore_args=jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), stored))
 
     def read_progress(self, step: int) -> dict[str, Any]:
-        with self._reading(self._folder / str(step)):
+        with self._reading(self.folder / str(step)):
             return self._manager.restore(step, args=ocp.args.Composite(progress=ocp.args.JsonRestore()))["progress"]
 
     def close(self) -> None:
         """Waits for the last save, and raises its error if it failed."""
-        self._manager.wait_until_finished()
-        self._manager.close()
+        with self._writing():
+            self._manager.wait_until_finished()
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with _quiet_orbax():
+                yield
+        except Exception as error:
+            logging.getLogger("asyncio").disabled = True  # or every array's task would bury the message
+            raise RunError(
+                f"A checkpoint could not be saved in {self.folder}: {str(error)[:300]}\n"
+                "Check the disk's room and your access. The same command resumes from the last whole checkpoint."
+            ) from error
 
     @contextlib.contextmanager
     def _reading(self, path: Path) -> Iterator[None]:

@@ -35,7 +35,7 @@ class Evaluator:
         self._score = jax.jit(score, out_shardings=(Result(everywhere, everywhere, mesh.rows), everywhere))  # type: ignore[arg-type]
 
     def __call__(self, params: Params, heldout: Heldout) -> Tally:
-        batch_size = -(-heldout.batch_size // self._mesh.row_shards) * self._mesh.row_shards
+        batch_size = self._mesh.whole_rows(heldout.batch_size)
         totals, outputs, memory = [], [], self._mesh.zero_rows(self._objective.memory(batch_size))
         for number in range(heldout.batches):
             batch = self._mesh.put_rows(functools.partial(heldout.batch, number), batch_size)

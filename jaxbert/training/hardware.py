@@ -9,17 +9,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxbert.errors import UserError
-
-# Dense bfloat16 TFLOP/s of one chip. The first name found in the device's kind counts.
-_PEAKS = {"TPU v4": 275, "TPU v5 lite": 197, "TPU v5": 459, "TPU v6 lite": 918, "A100": 312, "H100 80GB HBM3": 989}
+from jaxbert.training.chips import CHIPS
 
 
 @functools.cache
 def peak_flops(device: jax.Device) -> float:
     """The maker's figure, or for any other device the best of a few large products."""
-    for name, teraflops in _PEAKS.items():
-        if name in device.device_kind:
-            return teraflops * 1e12
+    for chip in CHIPS.values():  # "TPU v5 lite" comes before "TPU v5"
+        if chip.kind in device.device_kind:
+            return chip.teraflops * 1e12
     size, dtype = (1024, jnp.float32) if jax.default_backend() == "cpu" else (8192, jnp.bfloat16)
     matrix = jnp.ones((size, size), dtype)
     seconds = []
@@ -39,5 +37,6 @@ def explaining_out_of_memory(accumulation: int) -> Iterator[None]:
             raise
         raise UserError(
             f"The device ran out of memory ({str(error).splitlines()[0][:200]}). Each of these needs less and keeps "
-            f"the batch: train.accumulation={4 * accumulation} or more, speed.remat=full, or a larger mesh.fsdp."
+            f"the batch: train.accumulation={4 * accumulation} or more, speed.remat=full, or a larger mesh.fsdp. "
+            "`jaxbert plan` finds settings that fit."
         ) from None

@@ -14,15 +14,18 @@ import numpy as np
 from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.models.network import Params
-from jaxbert.training import progress
+from jaxbert.training import hosts, progress
 from jaxbert.training.checkpoints import Checkpoints
 from jaxbert.training.hardware import peak_flops
 from jaxbert.training.metrics_log import MetricsLog
 from jaxbert.training.objective import Feed
 from jaxbert.training.prefetch import prefetched
+from jaxbert.training.signals import Caught
 from jaxbert.training.step import Outcome, State, TrainStep
 from jaxbert.training.tally import Tally
 from jaxbert.training.train_config import TrainConfig
+
+_GO_ON, _SAVE, _STOP = range(3)
 
 
 @dataclass(frozen=True)
@@ -49,35 +52,49 @@ class _Window:
 
 class Loop:
     def __init__(
-        self, course: Course, checkpoints: Checkpoints, log: MetricsLog, save_every: int, progress: Mapping[str, Any]
+        self, course: Course, checkpoints: Checkpoints, log: MetricsLog, progress: Mapping[str, Any], caught: Caught
     ) -> None:
         self._course = course
         self._objective = course.step.objective
         self._checkpoints = checkpoints
         self._metrics = log
-        self._save_every = save_every
+        self._caught = caught
         # Real tokens and seconds of training so far, over all resumes.
         self._spent = {name: progress.get(name, 0) for name in ("tokens", "seconds")}
         self._peak = peak_flops(course.step.mesh.device) * course.step.mesh.size
 
-    def run(self, state: State, start: int) -> State:
+    def run(self, state: State, start: int, save_every: int) -> None:
+        """Until the last step, or a signal to any host."""
         train, first, window = self._course.train, self._course.first_step, _Window()
+        votes, vote_before = functools.cache(self._course.step.mesh.votes), None
         with contextlib.closing(prefetched(self._batch, range(start - first, train.steps))) as batches:
             for step, batch in batches:
-                state, outcome = self._compiled(batch, window)(state, batch, np.int32(step), np.uint32(train.seed))
+                numbers = np.int32(step), np.uint32(train.seed), votes(self._wish())
+                state, outcome = self._compiled(batch, window)(state, batch, *numbers)
                 window.outcomes.append(outcome)
                 window.lengths.append(_length(batch))
-                done = step + 1
-                saves = done % self._save_every == 0 or done == train.steps
-                evaluates = saves or done % self._course.evaluate_every == 0
-                if evaluates or done % train.log_every == 0:
+                # Hosts must decide alike, so the step counts their votes. Reading them a step late idles no device.
+                vote, vote_before = int(_GO_ON if vote_before is None else vote_before), outcome.vote
+                wish, done = vote if hosts.count() > 1 else self._wish(), step + 1
+                is_planned = done % save_every == 0 or done == train.steps
+                evaluates = is_planned or (done % self._course.evaluate_every == 0 and wish != _STOP)
+                if evaluates or wish or done % train.log_every == 0:
                     self._log(window, done)
                     scores = self.evaluate(state, first + done) if evaluates else {}
-                    if saves:
-                        cost = self._objective.cost(scores) if scores else None
-                        self._checkpoints.save(first + done, state, self._spent | {"heldout": scores}, cost)
+                    if is_planned or wish:
+                        self._save(state, first + done, scores)
+                        vote_before = None
                     window = _Window()
-        return state
+                if wish == _STOP:
+                    return
+
+    def _wish(self) -> int:
+        return _STOP if self._caught.number else _SAVE if self._checkpoints.is_overdue() else _GO_ON
+
+    def _save(self, state: State, done: int, scores: dict[str, float]) -> None:
+        self._metrics.flush()
+        cost = self._objective.cost(scores) if scores else None
+        self._checkpoints.save(done, state, self._spent | {"heldout": scores}, cost)
 
     def _batch(self, step: int) -> Any:
         rows = functools.partial(self._course.feed.batch, step)
@@ -100,6 +117,7 @@ class Loop:
         seconds = time.perf_counter() - window.began
         for step, outcome in enumerate(outcomes, course.first_step + done - len(outcomes) + 1):
             _require_finite(step, {**outcome.sums, "the gradient": outcome.grad_norm})
+        self._checkpoints.check()
         tally = Tally((outcome.sums, outcome.counts) for outcome in outcomes)
         self._spent["tokens"] += tally.counts["tokens"]
         self._spent["seconds"] += seconds

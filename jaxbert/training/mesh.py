@@ -1,14 +1,15 @@
 """Where arrays live: a (data, fsdp, tensor) mesh, and the rules that map axis names onto it."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax.experimental import mesh_utils
+from jax.sharding import NamedSharding, PartitionSpec
 from pydantic import PositiveInt
 
 from jaxbert import console
@@ -26,25 +27,28 @@ class MeshConfig(Settings):
 
 
 class Mesh:
-    def __init__(self, config: MeshConfig) -> None:
-        devices = jax.devices()
+    def __init__(self, config: MeshConfig, devices: Sequence[Any] | None = None) -> None:
+        devices = devices or jax.devices()
         shape = (config.data or max(1, len(devices) // (config.fsdp * config.tensor)), config.fsdp, config.tensor)
         self.size = int(np.prod(shape))
         self._name = " x ".join(
             f"mesh.{axis}={size}" for axis, size in zip(MeshConfig.model_fields, shape, strict=True)
         )
-        if self.size > len(devices):
+        spans_hosts = len({device.process_index for device in devices}) > 1
+        if self.size > len(devices) or (spans_hosts and self.size < len(devices)):
+            remedy = "Make the mesh smaller." if self.size > len(devices) else "On several hosts it must use them all."
             raise UserError(
                 f"{self._name} needs {self.size} devices, and JAX finds {len(devices)} "
-                f"({devices[0].device_kind}). Make the mesh smaller."
+                f"({devices[0].device_kind}). {remedy}"
             )
         if self.size < len(devices):
             console.warn(f"{self._name} leaves {len(devices) - self.size} of {len(devices)} devices idle.")
-        self._mesh = jax.make_mesh(shape, (*BATCH_AXES, "tensor"), (AxisType.Auto,) * 3, devices=devices[: self.size])
+        self._mesh = jax.sharding.Mesh(_arranged(devices[: self.size], shape), (*BATCH_AXES, "tensor"))
         self.device = devices[0]
         self.row_shards = shape[0] * shape[1]
         self.replicated = NamedSharding(self._mesh, PartitionSpec())
         self.rows = NamedSharding(self._mesh, PartitionSpec(BATCH_AXES))
+        self.by_device = NamedSharding(self._mesh, PartitionSpec(self._mesh.axis_names))
 
     def __str__(self) -> str:
         return f"{self.size} x {self.device.device_kind}" + (f" ({self._name})" if self.size > 1 else "")
@@ -87,13 +91,48 @@ class Mesh:
         for index in self.rows.addressable_devices_indices_map((batch_size,)).values():
             is_local[index] = True
 
-        def put(local: np.ndarray) -> jax.Array:
+        def place(local: np.ndarray) -> jax.Array:
             return jax.make_array_from_process_local_data(self.rows, local, (batch_size, *local.shape[1:]))
 
-        return jax.tree.map(put, build(np.flatnonzero(is_local)))
+        return jax.tree.map(place, build(np.flatnonzero(is_local)))
+
+    def votes(self, value: int) -> jax.Array:
+        """One entry for each device, in which this host's hold `value`."""
+        return put(np.full(self.size, value, np.int32), self.by_device)
+
+    def whole_rows(self, batch_size: int) -> int:
+        """The least batch size from there on that the devices can share."""
+        return -(-batch_size // self.row_shards) * self.row_shards
+
+    def put_params(self, init: Callable[[jax.Array], Any], params: Any) -> Any:
+        """The parts that `init` makes, sharded by its axis names."""
+        shardings = self.shardings(jax.eval_shape(init, jax.random.key(0)))
+        return put({part: params[part] for part in shardings}, shardings)
 
     def zero_rows(self, shapes: Any) -> Any:
         return jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype, device=self.rows), shapes)
+
+
+def put(tree: Any, shardings: Any) -> Any:
+    """Copies of arrays that every host has. `jax.device_put` would first gather them all, to compare them."""
+
+    def place(array: Any, sharding: NamedSharding) -> jax.Array:
+        return jax.make_array_from_callback(array.shape, sharding, lambda index: np.array(array[index]))
+
+    return jax.tree.map(place, tree, jax.tree.broadcast(shardings, tree))
+
+
+def _arranged(devices: Sequence[Any], shape: tuple[int, int, int]) -> np.ndarray:
+    """Only gradients cross the slow network between TPU slices, along `data`."""
+    slices = len({getattr(device, "slice_index", 0) for device in devices}) if devices[0].platform == "tpu" else 1
+    if slices == 1:
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    if shape[0] % slices:
+        raise UserError(
+            f"mesh.data={shape[0]} must be a multiple of the {slices} slices. Lower mesh.fsdp or mesh.tensor."
+        )
+    within = (shape[0] // slices, *shape[1:])
+    return mesh_utils.create_hybrid_device_mesh(within, (slices, 1, 1), devices, allow_split_physical_axes=True)
 
 
 def map_boxes(function: Callable[..., Any], boxed_params: Any, *trees: Any) -> Any:

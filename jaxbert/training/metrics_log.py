@@ -1,14 +1,20 @@
-"""metrics.jsonl and TensorBoard events."""
+"""metrics.jsonl and TensorBoard events, which one host writes."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxbert import buckets
 from jaxbert.errors import UserError
 from jaxbert.folders import write_whole
+from jaxbert.training import hosts
 
 METRICS = "metrics.jsonl"
+_FLUSH_SECONDS = 30
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
@@ -21,21 +27,55 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 
 class MetricsLog:
-    """Starts by forgetting the steps after `start`, which are about to be trained again."""
+    """Writes nothing, as on every host but the leader."""
 
-    def __init__(self, folder: Path, start: int) -> None:
+    def write(self, step: int, split: str, values: Mapping[str, float]) -> None:
+        pass
+
+    def flush(self) -> None:
+        """Due before each save, so that no checkpoint is ahead of the log."""
+
+
+@contextlib.contextmanager
+def metrics_log(folder: Path, start: int) -> Iterator[MetricsLog]:
+    """Starts by forgetting the steps after `start`, which are about to be trained again."""
+    if not hosts.is_leader():
+        yield MetricsLog()
+        return
+    kept = [line for line in read_metrics(folder) if start and line["step"] <= start]
+    with contextlib.ExitStack() as stack:
+        # An object in a bucket cannot grow, so there the files are copies of local ones.
+        local = Path(stack.enter_context(tempfile.TemporaryDirectory())) if buckets.is_bucket(folder) else folder
+        write_whole(local / METRICS, "".join(json.dumps(line) + "\n" for line in kept))
+        yield stack.enter_context(contextlib.closing(_Files(local, folder, start)))
+
+
+class _Files(MetricsLog):
+    def __init__(self, local: Path, folder: Path, start: int) -> None:
         from tensorboardX import SummaryWriter  # slow to import, and only training needs it
 
-        kept = [line for line in read_metrics(folder) if start and line["step"] <= start]
-        write_whole(folder / METRICS, "".join(json.dumps(line) + "\n" for line in kept))
-        self._file = (folder / METRICS).open("a", buffering=1)
-        self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=start + 1 if start else 0, flush_secs=30)
+        self._local, self._folder, self._flushed = local, folder, time.monotonic()
+        self._file = (local / METRICS).open("a", buffering=1)
+        self._events = SummaryWriter(str(local / "tensorboard"), purge_step=start + 1 if start else 0)
 
     def write(self, step: int, split: str, values: Mapping[str, float]) -> None:
         self._file.write(json.dumps({"step": step, "split": split, **values}) + "\n")
         for name, value in values.items():
             self._events.add_scalar(f"{split}/{name}", value, step)
+        if time.monotonic() - self._flushed > _FLUSH_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        self._events.flush()
+        self._copy()
 
     def close(self) -> None:
         self._file.close()
         self._events.close()
+        self._copy()
+
+    def _copy(self) -> None:
+        if self._local != self._folder:
+            events = (f"tensorboard/{file.name}" for file in (self._local / "tensorboard").iterdir())
+            buckets.upload(self._local, self._folder, [METRICS, *events])
+        self._flushed = time.monotonic()

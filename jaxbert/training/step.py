@@ -10,7 +10,7 @@ import optax
 
 from jaxbert.models.network import Params
 from jaxbert.training import optimizers
-from jaxbert.training.mesh import Mesh
+from jaxbert.training.mesh import Mesh, put
 from jaxbert.training.objective import Objective, Result
 from jaxbert.training.tally import Totals
 from jaxbert.training.train_config import TrainConfig
@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     sums: Totals
     counts: Totals
     grad_norm: jax.Array
+    vote: jax.Array  # the highest of any host
 
 
 class TrainStep:
@@ -37,7 +38,7 @@ class TrainStep:
         self.mesh = mesh
         self.learning_rate = optimizers.schedule(optimizer, train.steps)
         self._compiled: dict[Any, jax.stages.Compiled] = {}
-        self._accumulation = train.accumulation
+        self.accumulation = train.accumulation
         boxed = jax.eval_shape(objective.init, jax.random.key(0))
         params = nn.unbox(boxed)
         self.parameter_count = sum(leaf.size for leaf in jax.tree.leaves(params))
@@ -76,39 +77,38 @@ class TrainStep:
             return {part: params[part] for part in shardings}, self._optimizer.init(params)
 
         new, optimizer = jax.jit(create, out_shardings=(shardings, self.shardings.optimizer))(np.uint32(seed))
-        # Copies, since the step overwrites its state.
-        placed = {
-            part: jax.device_put(tree, self.shardings.params[part], may_alias=False) for part, tree in given.items()
-        }
+        placed = {part: put(tree, self.shardings.params[part]) for part, tree in given.items()}
         return State(new | placed, optimizer, self.mesh.zero_rows(self.abstract_state.memory), {})
 
     def with_frozen(self, state: State, frozen: Params) -> State:
-        return state._replace(frozen=jax.device_put(frozen, self.shardings.frozen, may_alias=False))
+        return state._replace(frozen=put(frozen, self.shardings.frozen))
 
     def is_compiled(self, batch: Any) -> bool:
         return _shapes(batch) in self._compiled
 
     def compile(self, batch: Any) -> jax.stages.Compiled:
-        """The step for batches of this shape: (state, batch, step number, seed) -> (state, outcome)."""
+        """The step for batches of this shape: (state, batch, step number, seed, votes) -> (state, outcome)."""
         if not self.is_compiled(batch):
             everywhere = self.mesh.replicated
             jitted = jax.jit(
                 self._step,
-                in_shardings=(self.shardings, self.mesh.rows, everywhere, everywhere),
+                in_shardings=(self.shardings, self.mesh.rows, everywhere, everywhere, self.mesh.by_device),
                 out_shardings=(self.shardings, everywhere),
                 donate_argnums=0,
             )
-            self._compiled[_shapes(batch)] = jitted.lower(
-                self.abstract_state, batch, np.int32(0), np.uint32(0)
-            ).compile()
+            numbers = np.int32(0), np.uint32(0), jax.ShapeDtypeStruct((self.mesh.size,), np.int32)
+            self._compiled[_shapes(batch)] = jitted.lower(self.abstract_state, batch, *numbers).compile()
         return self._compiled[_shapes(batch)]
 
-    def _step(self, state: State, batch: Any, step: jax.Array, seed: jax.Array) -> tuple[State, Outcome]:
+    def _step(
+        self, state: State, batch: Any, step: jax.Array, seed: jax.Array, votes: jax.Array
+    ) -> tuple[State, Outcome]:
         with self.mesh.tracing():
             grads, sums, counts, memory = self.gradients(state.params, batch, step, state.memory, seed, state.frozen)
             updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
             params = optax.apply_updates(state.params, updates)
-            return State(params, optimizer, memory, state.frozen), Outcome(sums, counts, optax.tree.norm(grads))
+            outcome = Outcome(sums, counts, optax.tree.norm(grads), votes.max())
+            return State(params, optimizer, memory, state.frozen), outcome
 
     def gradients(
         self,
@@ -136,13 +136,13 @@ class TrainStep:
             grads, result = jax.grad(share_of_loss, has_aux=True)(params, *micro_batch)
             return jax.lax.with_sharding_constraint(optax.tree.add(total, grads), self.shardings.params), result
 
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), ~step), self._accumulation)
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), ~step), self.accumulation)
         grads, results = jax.lax.scan(accumulate, optax.tree.zeros_like(params), (batch, keys, memory))
         return grads, _add_up(results.sums), counts, jax.tree.map(_collect, results.memory)
 
     def _deal(self, rows: jax.Array) -> jax.Array:
         """Deals rows to the micro-batches like cards, so that each stays on its device."""
-        dealt = rows.reshape(len(rows) // self._accumulation, self._accumulation, *rows.shape[1:]).swapaxes(0, 1)
+        dealt = rows.reshape(len(rows) // self.accumulation, self.accumulation, *rows.shape[1:]).swapaxes(0, 1)
         return nn.with_logical_constraint(dealt, (None, "batch", *[None] * (rows.ndim - 1)))
 
 

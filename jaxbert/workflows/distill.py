@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxbert import console
-from jaxbert.data.store import Store
+from jaxbert.data.mixture import DataArgument, open_data
+from jaxbert.data.store import Data
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike, local_path
+from jaxbert.folders import PathLike, any_path
 from jaxbert.runs.comparison import side_by_side
 from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.tasks import task_name
 from jaxbert.tasks.examples import file_options
-from jaxbert.training.metrics_log import read_metrics
+from jaxbert.tasks.files import DEV, TRAIN, task_file
+from jaxbert.training import hosts
 from jaxbert.workflows import training
 from jaxbert.workflows.config_files import Overrides
 from jaxbert.workflows.distill_task import distill_on_task
@@ -32,7 +34,7 @@ def distill(
     out: PathLike,
     overrides: Overrides = (),
     *,
-    data: PathLike | None = None,
+    data: DataArgument | None = None,
     task: str | None = None,
     train: PathLike | None = None,
     dev: PathLike | None = None,
@@ -45,19 +47,20 @@ def distill(
 
     Returns the `teacher` and the `student`, each with its scores, `parameters` and `tokens_per_second`.
     """
-    run = RunFolder(local_path(out))
+    hosts.join()
+    run = RunFolder(any_path(out))
     if data is not None and not (task or train or dev or text_field or label_field):
-        store = Store(data)
+        store = open_data(data)
         return _on_text(Lesson(config, teacher, init, overrides), store, run)
     if data is not None or not (task and train and dev):
         raise UserError("Give --data DATA to distil on plain text, or --task TASK --train FILE --dev FILE for a task.")
     name, options = task_name(task), file_options(text_field, label_field, encoding)
     return distill_on_task(
-        Lesson(config, teacher, init, overrides), name, local_path(train), local_path(dev), options, run
+        Lesson(config, teacher, init, overrides), name, task_file(train, TRAIN), task_file(dev, DEV), options, run
     )
 
 
-def _on_text(lesson: Lesson, store: Store, run: RunFolder) -> dict[str, Any]:
+def _on_text(lesson: Lesson, store: Data, run: RunFolder) -> dict[str, Any]:
     teacher = lesson.teacher
     teacher.require_tokenizer_of(store)
     settings = RunConfig.parse(lesson.sections(lesson.recipe_for_text()))
@@ -68,22 +71,19 @@ def _on_text(lesson: Lesson, store: Store, run: RunFolder) -> dict[str, Any]:
     course = course_for(settings, store, lesson.network)
     course = dataclasses.replace(course, frozen=lesson.frozen(course.step))
     with claimed(run, settings, identity, lesson.overrides) as resumed:
-        training.train(
-            run, course, resumed.checkpoint, lambda: lesson.start(settings, course.step), lambda scores: None
-        )
+        training.train(run, course, resumed.checkpoint, lambda: lesson.start(settings, course.step), scores_start=True)
 
     models = {"teacher": teacher, "student": open_weights(run.path)}
     seq_len = min(128, settings.train.seq_len)
     compared = side_by_side(models, seq_len, settings.speed)
     for name, model in models.items():
         compared[name] |= _masked_scores(model, store, settings, seq_len)
-    last = {line["split"]: line for line in read_metrics(run.path)}
     if "mlm_head" not in models["student"].params:
         console.say("This student has no head, so judge it by its held-out losses, or on a task.")
-    return {"step": settings.train.steps, "train": last.get("train"), "heldout": last.get("heldout"), **compared}
+    return training.last_lines(run, course) | compared
 
 
-def _masked_scores(model: Weights, store: Store, settings: RunConfig, seq_len: int) -> dict[str, float]:
+def _masked_scores(model: Weights, store: Data, settings: RunConfig, seq_len: int) -> dict[str, float]:
     if "mlm_head" not in model.params or not store.heldout:
         return {}
     rows = min(_ROWS_COMPARED, settings.evaluation.rows)

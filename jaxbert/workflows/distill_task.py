@@ -1,7 +1,9 @@
 """TinyBERT's task stage as one run: the teacher's layers first, and then its predictions."""
 
 import dataclasses
+import io
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from jaxbert.tasks.examples import Examples, FileOptions
 from jaxbert.tasks.fine_tuning import Encoded
 from jaxbert.tasks.predictor import Predictor
 from jaxbert.tasks.text_level import TextLevel
+from jaxbert.training import hosts
 from jaxbert.workflows import training
 from jaxbert.workflows.finetune_config import check_length
 from jaxbert.workflows.resuming import claimed
@@ -45,20 +48,19 @@ def distill_on_task(
     dev_examples = settings.task.read(dev, options, labelled=True)
     rows = TaskRows(settings, teacher.tokenizer, examples, dev_examples)
     batch_size = settings.train.batch_size // settings.train.accumulation
-    predictor = Predictor(
-        teacher_task, teacher.network, teacher.params, rows.template, settings.speed, rows.mesh, batch_size
-    )
+
+    def teacher_logits(data: Encoded) -> list[np.ndarray]:
+        parts = teacher.network, teacher.params, rows.template, settings.speed, rows.mesh
+        return Predictor(teacher_task, *parts, batch_size).logits(data)
 
     with claimed(run, settings, lesson.identity(data_record(examples, dev_examples)), lesson.overrides) as settings:
-        if not run.has_checkpoint():
-            for file in (_AUGMENTED, _TRAIN_LOGITS, _DEV_LOGITS):
-                (run.path / file).unlink(missing_ok=True)  # an attempt with other settings may have left it
-        _attach_logits(predictor, rows.dev, run.path / _DEV_LOGITS)
+        hosts.from_leader(lambda: _forget_earlier_attempt(run))
+        _attach_logits(teacher_logits, rows.dev, run.path / _DEV_LOGITS)
         teacher_scores = _judged(teacher, teacher_task, rows)
         if settings.augment.copies:
             rows.train_on(_augmented(lesson, settings, rows, run.path / _AUGMENTED))
         done = _learn_layers(lesson, settings, rows, run) if settings.intermediate.epochs else 0
-        _attach_logits(predictor, rows.train, run.path / _TRAIN_LOGITS)
+        _attach_logits(teacher_logits, rows.train, run.path / _TRAIN_LOGITS)
         objective = TaskPredictions(
             settings.task, settings.model, settings.speed, rows.dev, settings.objective.temperature
         )
@@ -114,19 +116,21 @@ def _learn_layers(lesson: Lesson, settings: TaskStageConfig, rows: TaskRows, run
         TaskLayers(matching, settings.objective.layer_weights), epochs, settings.optimizer.model_copy(update=rate)
     )
     course = dataclasses.replace(course, frozen=lesson.frozen(course.step))
-    training.train(run, course, settings.checkpoint, lambda: lesson.start(settings, course.step), lambda scores: None)
+    training.train(run, course, settings.checkpoint, lambda: lesson.start(settings, course.step), scores_start=True)
     return course.train.steps
 
 
 def _augmented(lesson: Lesson, settings: TaskStageConfig, rows: TaskRows, file: Path) -> Examples:
     examples = rows.train.examples
-    if not file.exists():
+
+    def made() -> bytes:
         augmenter = Augmenter(settings.augment, _source_of_words(lesson, settings), settings.speed, rows.mesh)
         variants = (
             {"of": number, "texts": texts} for number, texts in augmenter.variants(examples.rows, settings.train.seed)
         )
-        write_whole(file, "".join(json.dumps(variant, ensure_ascii=False) + "\n" for variant in variants))
-    lines = map(json.loads, file.read_text("utf-8").split("\n")[:-1])
+        return "".join(json.dumps(variant, ensure_ascii=False) + "\n" for variant in variants).encode()
+
+    lines = map(json.loads, _kept(file, made).splitlines())
     added = [examples.rows[line["of"]]._replace(texts=tuple(line["texts"])) for line in lines]
     console.say(f"Augmenting adds {len(added):,} rows to {len(examples.rows):,}. They are in {file}.")
     return dataclasses.replace(examples, rows=examples.rows + added)
@@ -143,20 +147,36 @@ def _source_of_words(lesson: Lesson, settings: TaskStageConfig) -> Weights:
     return model
 
 
-def _attach_logits(predictor: Predictor, data: Encoded, file: Path) -> None:
+def _attach_logits(teacher_logits: Callable[[Encoded], list[np.ndarray]], data: Encoded, file: Path) -> None:
     lengths = data.features.lengths
-    if not file.exists():
+
+    def computed() -> bytes:
         console.say(f"Computing the teacher's logits for {len(lengths):,} rows.")
-        found = predictor.logits(data)
+        found = teacher_logits(data)
         per_token = found[0].ndim == 2
         logits = np.vstack([row[:length] for row, length in zip(found, lengths, strict=True)] if per_token else found)
-        with (draft := file.with_suffix(".tmp")).open("wb") as out:
-            np.savez(out, logits=logits, lengths=lengths, per_token=per_token)
-        draft.replace(file)
-    with np.load(file) as stored:
+        np.savez(buffer := io.BytesIO(), logits=logits, lengths=lengths, per_token=per_token)
+        return buffer.getvalue()
+
+    with np.load(io.BytesIO(_kept(file, computed))) as stored:
         if not np.array_equal(stored["lengths"], lengths):
             raise UserError(f"{file} was computed for other rows. Delete it, and it will be computed again.")
         logits = stored["logits"]
         data.features.teacher_logits.extend(
             np.split(logits, np.cumsum(lengths)[:-1]) if stored["per_token"] else logits
         )
+
+
+def _kept(file: Path, make: Callable[[], bytes]) -> bytes:
+    if hosts.from_leader(file.exists):
+        return file.read_bytes()
+    contents = make()
+    hosts.from_leader(lambda: write_whole(file, contents))
+    return contents
+
+
+def _forget_earlier_attempt(run: RunFolder) -> None:
+    """One that saved no checkpoint may have had other settings."""
+    if not run.has_checkpoint():
+        for file in (_AUGMENTED, _TRAIN_LOGITS, _DEV_LOGITS):
+            (run.path / file).unlink(missing_ok=True)

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-
 from jaxbert.data.feed import heldout_feed
 from jaxbert.data.layouts import RowsConfig
 from jaxbert.data.masking import MaskingConfig
-from jaxbert.data.store import Store
+from jaxbert.data.mixture import DataArgument, open_data
+from jaxbert.data.store import Data
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike, local_path
+from jaxbert.folders import PathLike
 from jaxbert.models.network import SpeedConfig
 from jaxbert.objectives import OBJECTIVES
 from jaxbert.objectives.base import ObjectiveConfig, Setup
@@ -18,6 +17,8 @@ from jaxbert.runs.folder import Sections
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.settings import Settings
 from jaxbert.tasks.examples import file_options
+from jaxbert.tasks.files import DEV, task_file
+from jaxbert.training import hosts
 from jaxbert.training.evaluation import Evaluator, HeldoutConfig
 from jaxbert.training.mesh import Mesh, MeshConfig
 from jaxbert.training.train_config import BatchConfig
@@ -39,7 +40,7 @@ _SEQ_LEN = 128
 
 def evaluate(
     model: PathLike,
-    data: PathLike | None = None,
+    data: DataArgument | None = None,
     overrides: Overrides = (),
     *,
     task: str | None = None,
@@ -52,18 +53,19 @@ def evaluate(
 
     The first gives `loss`, `accuracy`, `masked_loss` and `unigram_loss`; the second `examples` and the task's metrics.
     """
+    hosts.join()
     if data is not None and not (dev or task or text_field or label_field):
-        store = Store(data)
+        store = open_data(data)
         if not store.heldout:
             raise UserError(f"{store.path} has no held-out text. Prepare it again with --heldout SOURCE.")
         return score_heldout_text(open_weights(model), store, overrides)
     if data is not None or dev is None:
         raise UserError("Give --data DATA to score a pretrained model, or --task TASK --dev FILE for a fine-tuned one.")
     options = file_options(text_field, label_field, encoding)
-    return evaluate_task(open_weights(model), task, local_path(dev), options, overrides)
+    return evaluate_task(open_weights(model), task, task_file(dev, DEV), options, overrides)
 
 
-def score_heldout_text(weights: Weights, store: Store, overrides: Overrides) -> dict[str, Any]:
+def score_heldout_text(weights: Weights, store: Data, overrides: Overrides) -> dict[str, Any]:
     changes = read_overrides(overrides)
     weights.require_tokenizer_of(store)
     recipe = _yardstick(weights)
@@ -76,10 +78,10 @@ def score_heldout_text(weights: Weights, store: Store, overrides: Overrides) -> 
     check_rows_fit(weights.network, recipe, rows, batch.seq_len)
     weights.warn_of_untrained_positions(batch.seq_len)
 
+    hosts.require_alike(lambda: {"the model": weights.fingerprint, "the data": store.fingerprint, **changes})
     mesh = Mesh(mesh_config)
     objective = recipe.build(Setup(weights.network, speed, masking, store.tokenizer, store.log_frequencies()))
-    shardings = mesh.shardings(jax.eval_shape(objective.init, jax.random.key(0)))
-    params = jax.device_put({part: weights.params[part] for part in shardings}, shardings)
+    params = mesh.put_params(objective.init, weights.params)
     heldout = heldout_feed(store, rows, batch.seq_len, limit.rows, batch.batch_size, batch.seed)
     tally = Evaluator(objective, mesh)(params, heldout)
     if not (targets := tally.counts[objective.token_loss]):

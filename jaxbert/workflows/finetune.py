@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike, local_path
+from jaxbert.folders import PathLike, any_path
 from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.tasks import task_name
 from jaxbert.tasks.base import Task
 from jaxbert.tasks.batches import ShuffledBatches
 from jaxbert.tasks.examples import FileOptions, file_options
+from jaxbert.tasks.files import DEV, TRAIN, task_file
 from jaxbert.tasks.fine_tuning import FineTuning
+from jaxbert.training import hosts
 from jaxbert.workflows import training
 from jaxbert.workflows.config_files import Overrides
 from jaxbert.workflows.finetune_config import FinetuneConfig, finetune_config
@@ -40,9 +42,10 @@ def finetune(
 
     Returns the median of each metric over the seeds, their `spread`, and under `runs` each seed's best checkpoint.
     """
-    files = local_path(train), local_path(dev), file_options(text_field, label_field, encoding)
+    hosts.join()
+    files = task_file(train, TRAIN), task_file(dev, DEV), file_options(text_field, label_field, encoding)
     name = task_name(task)
-    return finetune_weights(open_weights(model), name, *files, local_path(out), overrides, seeds)
+    return finetune_weights(open_weights(model), name, *files, any_path(out), overrides, seeds)
 
 
 def finetune_weights(

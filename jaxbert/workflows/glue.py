@@ -8,12 +8,13 @@ from typing import Any
 
 from jaxbert import console
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike, local_path
+from jaxbert.folders import PathLike, any_path, local_path
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.tasks import TASKS, task_defaults
 from jaxbert.tasks.classification import Classification
 from jaxbert.tasks.examples import FileOptions
 from jaxbert.tasks.glue import GLUE
+from jaxbert.training import hosts
 from jaxbert.workflows.config_files import Overrides, read_overrides
 from jaxbert.workflows.finetune import finetune_weights
 from jaxbert.workflows.finetune_config import finetune_config
@@ -32,6 +33,7 @@ def glue(
 
     Each run has a folder in `out`, so the same call again resumes.
     """
+    hosts.join()
     folders = _task_folders(local_path(tasks_dir))
     names = list(models) if isinstance(models, Sequence) and not isinstance(models, str) else [models]
     if not names:
@@ -45,7 +47,7 @@ def glue(
                 task.label_ids(examples)
     for model in names[1:]:
         finetune_config(open_weights(model), next(iter(folders)), overrides)
-    return [_row(open_weights(model), folders, local_path(out), overrides, seeds) for model in names]
+    return [_row(open_weights(model), folders, any_path(out), overrides, seeds) for model in names]
 
 
 def _task_folders(root: Path) -> dict[str, Path]:

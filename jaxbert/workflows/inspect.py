@@ -9,8 +9,8 @@ import numpy as np
 from jaxbert import console
 from jaxbert.data.layouts.base import UNLABELLED
 from jaxbert.data.masks import Masked
+from jaxbert.data.mixture import DataArgument, open_data
 from jaxbert.data.rows import Batch
-from jaxbert.data.store import Store
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
 from jaxbert.text.tokenizer import Tokenizer
@@ -19,16 +19,15 @@ from jaxbert.workflows.pretraining import assemble, config_for
 
 
 def inspect(
-    config: PathLike, data: PathLike, overrides: Overrides = (), *, rows: int = 4, step: int = 1
+    config: PathLike, data: DataArgument, overrides: Overrides = (), *, rows: int = 4, step: int = 1
 ) -> list[list[dict[str, Any]]]:
     """The examples in the first `rows` rows of a training step, counted from 1 as in the logs."""
-    store = Store(data)
+    store = open_data(data)
     settings = config_for(store, config, overrides)
     if rows < 1 or not 1 <= step <= settings.train.steps:
         raise UserError(f"--rows must be 1 or more, and --step from 1 to train.steps={settings.train.steps}.")
     parts = assemble(settings, store)
-    for phase in parts.feed.phases.values():
-        console.say(phase.describe())
+    console.say("\n".join(parts.feed.describe(settings.train.steps)))
     places = np.arange(min(rows, settings.train.batch_size))
     inputs, _ = jax.jit(parts.objective.corrupt)(parts.feed.batch(step - 1, places))
     shown = jax.device_get((inputs.rows, inputs.masked, parts.objective.notes(inputs)))

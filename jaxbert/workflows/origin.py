@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from jaxbert import console
-from jaxbert.data.store import Store
+from jaxbert.data.store import Data
 from jaxbert.folders import PathLike
 from jaxbert.hub.release import PARTS
 from jaxbert.models.network import NetworkConfig, Params
@@ -28,7 +28,7 @@ class Origin:
         return self.record["name"]
 
     @classmethod
-    def of(cls, model: PathLike, run: RunFolder, store: Store) -> Self:
+    def of(cls, model: PathLike, run: RunFolder, store: Data) -> Self:
         """A run that resumes needs only its own record, so the model may since have moved or changed."""
         record = run.manifest().get("init") if run.exists() and run.has_checkpoint() else None
         if record and record["name"] == str(model):

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from jaxbert import console
-from jaxbert.folders import PathLike, local_path
+from jaxbert.folders import PathLike
 from jaxbert.models.network import SpeedConfig
 from jaxbert.runs.finetuned import predictor_for, task_of, usual_length
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.settings import Settings
 from jaxbert.tasks.base import Prediction, Task
-from jaxbert.tasks.examples import FileOptions, file_options
+from jaxbert.tasks.examples import Examples, FileOptions, file_options
+from jaxbert.tasks.files import DEV, task_file
+from jaxbert.training import hosts
 from jaxbert.training.mesh import Mesh, MeshConfig
 from jaxbert.training.train_config import BatchConfig
 from jaxbert.workflows.config_files import Overrides, merged, read_overrides
@@ -28,9 +30,11 @@ def predict(
     encoding: str = "utf-8",
 ) -> list[Prediction]:
     """A prediction for each example in `file`, in order, with its `row` in the file and its `id` if it has one."""
+    hosts.join()
     weights, options = open_weights(model), file_options(text_field, None, encoding)
     task, batch, mesh, speed = _settings(weights, None, overrides)
-    examples = task.read(local_path(file), options, labelled=False)
+    examples = task.read(task_file(file, DEV), options, labelled=False)
+    _require_alike(weights, examples, overrides)
     predictions, _ = predictor_for(weights, task, batch, Mesh(mesh), speed)(examples)
     return [
         {"row": row.number, **({} if row.id is None else {"id": row.id}), **prediction}
@@ -45,11 +49,18 @@ def evaluate_task(
     examples = task.read(dev, options, labelled=True)
     if weights.task and not weights.task.settings:
         task = task.adopted(examples)
+    _require_alike(weights, examples, overrides)
     predictions, counts = predictor_for(weights, task, batch, Mesh(mesh), speed)(examples)
     scores = task.score(examples, predictions)
     for concern in task.concerns(scores):
         console.warn(concern)
     return {"task": task.name, "examples": len(examples.rows), **scores, **counts, "step": weights.step}
+
+
+def _require_alike(weights: Weights, examples: Examples, overrides: Overrides) -> None:
+    hosts.require_alike(
+        lambda: {"the model": weights.fingerprint, "the data": examples.fingerprint(), **read_overrides(overrides)}
+    )
 
 
 def _settings(

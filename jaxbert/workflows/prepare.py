@@ -1,23 +1,25 @@
-"""`jaxbert prepare`: from text files to a token store."""
+"""`jaxbert prepare`: from text files to a token store, on one machine or as one share of several."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxbert import console
-from jaxbert.data.store import Store
-from jaxbert.data.store_writer import SplitWriter, check_free, new_store
+from jaxbert.buckets import is_bucket
+from jaxbert.data.store import MANIFEST, read_store_manifest
+from jaxbert.data.store_parts import Part, join, move_to_bucket
+from jaxbert.data.store_writer import check_free
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike, local_path
-from jaxbert.text.boundaries import Splitter, read_dictionary
-from jaxbert.text.new_words import read_words, with_words
+from jaxbert.folders import PathLike, absolute, any_path, cache_folder, local_path
+from jaxbert.text import tfds
+from jaxbert.text.boundaries import read_dictionary
+from jaxbert.text.new_words import read_words
 from jaxbert.text.readers import Corpus
 from jaxbert.text.sources import find_files
-from jaxbert.text.survey import Survey, survey, survey_heldout
-from jaxbert.text.tokenizer import Tokenizer
-from jaxbert.text.workers import encode_all
 from jaxbert.workflows.tokenizer_choice import choose_tokenizer
+from jaxbert.workflows.tokenizing import Job
 
 Sources = PathLike | Sequence[PathLike]
 _UNKNOWN_SHARE_TO_WARN = 0.02
@@ -37,31 +39,28 @@ def prepare(
     language: str = "en",
     dictionary: PathLike | None = None,
     add_words: PathLike | None = None,
+    shard: str | None = None,
 ) -> dict[str, Any]:
     """Tokenizes a corpus into the folder `out`, and returns its counts, held-out text included.
 
-    `tokenizer` is "wordpiece", "bpe" or "unigram" to train one, or a MODEL to take its own.
+    `tokenizer` is "wordpiece", "bpe" or "unigram" to train one, or a MODEL to take its own. With a `shard` such as
+    "0/4", the counts are that share's until no others are left in `missing_shards`. The same call again resumes.
     """
-    folder = local_path(out)
-    check_free(folder)
+    folder, part = any_path(out), None if shard is None else Part.parse(shard)
+    if part:
+        part.check_room(folder)
+    else:
+        check_free(folder)
     train, given = (Corpus(files, text_field, encoding) for files in _files(sources, heldout, folder))
-    splitter = Splitter(language, read_dictionary(local_path(dictionary), encoding) if dictionary else ())
-    new_words = read_words(local_path(add_words), encoding) if add_words else []
-    choice = choose_tokenizer(tokenizer, vocab_size, lowercase, strip_accents)
-
-    found, found_given = _survey(train, given, choice.sample_characters)
-    chosen = choice.tokenizer(found)
-    found.sample.clear()
-    if new_words:
-        chosen = with_words(chosen, new_words)
-
-    with new_store(folder, chosen) as writer:
-        _encode(train, found, chosen, splitter, writer.train, writer.heldout)
-        if found_given:
-            _encode(given, found_given, chosen, splitter, writer.heldout, writer.heldout)
-        if not writer.train.token_counts.any():
-            raise UserError("The tokenizer finds no tokens in the corpus. Check the sources and --encoding.")
-        record = {
+    job = Job(
+        train,
+        given,
+        language=language,
+        dictionary=read_dictionary(local_path(dictionary), encoding) if dictionary else (),
+        new_words=read_words(local_path(add_words), encoding) if add_words else [],
+        choice=choose_tokenizer(tokenizer, vocab_size, lowercase, strip_accents),
+        part=part,
+        record={
             "sources": [str(source) for source in _listed(sources)],
             "heldout": [str(source) for source in _listed(heldout)],
             "tokenizer": str(tokenizer),
@@ -69,10 +68,15 @@ def prepare(
             "encoding": encoding,
             "language": language,
             "dictionary": dictionary and str(dictionary),
-        }
-        writer.finish({"prepared_with": record})
-    documents_read = found.documents + (found_given.documents if found_given else 0)
-    return _report(Store(folder), documents_read, writer.train, writer.heldout)
+        },
+    )
+    target = folder / part.name if part else folder
+    if not job.is_done_in(target):
+        _write(job, target)
+    if part and (missing := join(folder, part.of)):
+        console.say(f"Shard {shard} is done. {len(missing)} of {part.of} are not, and the last will finish {folder}.")
+        return _counts(target) | {"missing_shards": missing}
+    return _judged(_counts(folder)) | ({"missing_shards": []} if part else {})
 
 
 def _listed(sources: Sources) -> Sequence[PathLike]:
@@ -81,61 +85,46 @@ def _listed(sources: Sources) -> Sequence[PathLike]:
 
 def _files(sources: Sources, heldout: Sources, out: Path) -> tuple[list[Path], list[Path]]:
     """A held-out file that a training source also matches is held out only."""
-    train, held = find_files(_listed(sources)), find_files(_listed(heldout))
+    train, held = find_files(_listed(sources)), find_files(_listed(heldout), tfds.DEV)
     elsewhere = {file.resolve() for file in held}
-    train = [file for file in train if file.resolve() not in elsewhere and out.resolve() not in file.resolve().parents]
+    train = [file for file in train if file.resolve() not in elsewhere and absolute(out) not in file.resolve().parents]
     if not train:
         raise UserError("No file is left to train on. Name sources besides those given as --heldout.")
     return train, held
 
 
-def _survey(train: Corpus, given: Corpus, sample_characters: int) -> tuple[Survey, Survey | None]:
-    console.say(f"Reading {train}" + (f", and holding out {given}." if given.files else "."))
-    with console.progress_bar() as bar:
-        bar.add_task("Reading", total=None)
-        found_given = survey_heldout(given.passages(), sample_characters > 0) if given.files else None
-        found = survey(train.passages(), found_given, sample_characters)
-    for corpus, surveyed in ((train, found), (given, found_given)):
-        if surveyed and not surveyed.characters:
-            raise UserError(f"The corpus is empty: there is no text in {corpus}. Check the sources.")
-    if found.leaked_documents:
-        console.warn(
-            f"{found.leaked_documents:,} training documents are also held out, so held-out scores will flatter."
-        )
-    if found.looks_wrapped:
-        console.warn(
-            "The text looks hard-wrapped. No token is lost, but each line's end counts as a sentence's end, which "
-            "spoils sentence pairs. For those, put each paragraph on one line."
-        )
-    return found, found_given
+def _write(job: Job, target: Path) -> None:
+    check_free(target)
+    if not is_bucket(target):
+        return job.write(target)
+    local = cache_folder("preparing", str(target))
+    if not job.is_done_in(local):
+        if (local / MANIFEST).exists():
+            shutil.rmtree(local)  # another command's, whose upload was broken off
+        job.write(local)
+    move_to_bucket(local, target)
 
 
-def _encode(
-    corpus: Corpus, found: Survey, tokenizer: Tokenizer, splitter: Splitter, main: SplitWriter, heldout: SplitWriter
-) -> None:
-    with console.progress_bar() as bar:
-        task = bar.add_task("Tokenizing", total=found.characters)
-        batches = encode_all(corpus.passages(), found.heldout_documents, tokenizer, splitter, found.characters)
-        for is_heldout, tokens in batches:
-            (heldout if is_heldout else main).append(tokens)
-            bar.advance(task, tokens.characters)
+def _counts(folder: Path) -> dict[str, Any]:
+    manifest = read_store_manifest(folder)
 
+    def total(unit: str, *splits: str) -> int:
+        return sum(entry[unit] for split in splits for entry in manifest[split])
 
-def _report(store: Store, documents_read: int, *splits: SplitWriter) -> dict[str, Any]:
-    report = {unit: store.count(unit) + store.count(unit, "heldout") for unit in ("documents", "sentences", "tokens")}
-    report |= {
-        "heldout_documents": store.count("documents", "heldout"),
-        "heldout_tokens": store.count("tokens", "heldout"),
-        "empty_documents": documents_read - report["documents"],
-        "unknown_tokens": sum(int(split.token_counts[store.tokenizer.unk_id]) for split in splits),
-        "straddling_tokens": sum(split.straddling for split in splits),
-        "vocab_size": store.tokenizer.size,
+    return {
+        **{unit: total(unit, "train", "heldout") for unit in ("documents", "sentences", "tokens")},
+        **{f"heldout_{unit}": total(unit, "heldout") for unit in ("documents", "tokens")},
+        **manifest["counts"],
+        "vocab_size": manifest["vocab_size"],
     }
-    if not store.heldout:
+
+
+def _judged(counts: dict[str, Any]) -> dict[str, Any]:
+    if not counts["heldout_tokens"]:
         console.warn(
             "Nothing is held out, so a run cannot be evaluated: the corpus has too few documents, or only huge "
             "ones. In plain text a blank line ends a document. Add more, or give --heldout SOURCE."
         )
-    if (unknown := report["unknown_tokens"] / report["tokens"]) > _UNKNOWN_SHARE_TO_WARN:
+    if (unknown := counts["unknown_tokens"] / counts["tokens"]) > _UNKNOWN_SHARE_TO_WARN:
         console.warn(f"{unknown:.1%} of the tokens are unknown to this tokenizer. Does it suit the text?")
-    return report
+    return counts

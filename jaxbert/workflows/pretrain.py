@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from jaxbert.data.store import Store
+from jaxbert.data.mixture import DataArgument, open_data
+from jaxbert.data.store import Data
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike, local_path
+from jaxbert.folders import PathLike, any_path
 from jaxbert.models.network import Params
 from jaxbert.objectives.distillation import DistillationConfig
 from jaxbert.runs.folder import RunFolder
 from jaxbert.text.tokenizer import Tokenizer
-from jaxbert.training.metrics_log import read_metrics
+from jaxbert.training import hosts
 from jaxbert.workflows import training
 from jaxbert.workflows.config_files import Overrides, names_a_network, read_config
 from jaxbert.workflows.origin import Origin
@@ -19,13 +20,14 @@ from jaxbert.workflows.run_config import RunConfig
 
 
 def pretrain(
-    config: PathLike, data: PathLike, out: PathLike, overrides: Overrides = (), *, init: PathLike | None = None
+    config: PathLike, data: DataArgument, out: PathLike, overrides: Overrides = (), *, init: PathLike | None = None
 ) -> dict[str, Any]:
     """Trains into the run folder `out`, from its latest checkpoint if it has one.
 
     `init` is a MODEL to continue from. Returns `step`, and the last `train` and `heldout` lines of metrics.jsonl.
     """
-    store, run = Store(data), RunFolder(local_path(out))
+    hosts.join()
+    store, run = open_data(data), RunFolder(any_path(out))
     if "epochs" in read_config(config).get("train", {}):
         raise UserError(f"{config} is a recipe for fine-tuning, which `jaxbert finetune MODEL` picks by itself.")
     if not names_a_network(config, overrides) and init is None:
@@ -43,12 +45,13 @@ def pretrain(
         return origin.starting_params(settings.model, store.tokenizer, course.step.shardings.params) if origin else None
 
     with claimed(run, settings, identity, overrides) as resumed:
-        training.train(run, course, resumed.checkpoint, given, origin.judge if origin else lambda scores: None)
-    last = {line["split"]: line for line in read_metrics(run.path)}
-    return {"step": settings.train.steps, "train": last.get("train"), "heldout": last.get("heldout")}
+        training.train(
+            run, course, resumed.checkpoint, given, scores_start=True, judge_start=origin.judge if origin else None
+        )
+    return training.last_lines(run, course)
 
 
-def _tokenizer(settings: RunConfig, store: Store, origin: Origin | None) -> Tokenizer:
+def _tokenizer(settings: RunConfig, store: Data, origin: Origin | None) -> Tokenizer:
     """The store's, with the template for pairs that suits the network."""
     if origin and origin.weights:
         return store.tokenizer.with_template_of(origin.weights.tokenizer)

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxbert import console
 from jaxbert.data.feed import TrainingFeed, heldout_feed
-from jaxbert.data.store import Store
+from jaxbert.data.store import Data
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike
 from jaxbert.models.network import NetworkConfig
@@ -29,7 +29,7 @@ class Pretraining:
 
 
 def config_for(
-    store: Store, config: PathLike, overrides: Overrides, origin: Mapping[str, Any] | None = None
+    store: Data, config: PathLike, overrides: Overrides, origin: Mapping[str, Any] | None = None
 ) -> RunConfig:
     """The store replaces the recipe's vocabulary size, and the record of an `origin` its whole shape."""
     changes = read_overrides(overrides)
@@ -61,7 +61,7 @@ def continued_network(origin: Mapping[str, Any], recipe: Mapping[str, Any], aske
     return model
 
 
-def assemble(config: RunConfig, store: Store, teacher: NetworkConfig | None = None) -> Pretraining:
+def assemble(config: RunConfig, store: Data, teacher: NetworkConfig | None = None) -> Pretraining:
     train = config.train
     if config.masking.unit == "word" and store.count("tokens") > _LONGEST_MEAN_WORD * store.count("words"):
         raise UserError(
@@ -75,7 +75,7 @@ def assemble(config: RunConfig, store: Store, teacher: NetworkConfig | None = No
     return Pretraining(feed, config.objective.build(setup))
 
 
-def course_for(settings: RunConfig, store: Store, teacher: NetworkConfig | None = None) -> Course:
+def course_for(settings: RunConfig, store: Data, teacher: NetworkConfig | None = None) -> Course:
     train, mesh = settings.train, Mesh(settings.mesh)
     mesh.check_batch(train.batch_size, train.accumulation)
     parts = assemble(settings, store, teacher)
@@ -84,8 +84,7 @@ def course_for(settings: RunConfig, store: Store, teacher: NetworkConfig | None 
         f"{step.parameter_count:,} parameters on {mesh}: {train.steps:,} steps of {train.batch_size:,} rows, "
         f"{parts.feed.epochs(train.steps):,.2f} epochs."
     )
-    for rows in parts.feed.phases.values():
-        console.say(rows.describe())
+    console.say("\n".join(parts.feed.describe(train.steps)))
     evaluate = None
     if store.heldout:
         # One length throughout, so that every line and checkpoint can be compared.

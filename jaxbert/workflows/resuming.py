@@ -3,14 +3,18 @@
 import contextlib
 import dataclasses
 import math
+import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
+import jaxbert
 from jaxbert import console
 from jaxbert.errors import UserError
-from jaxbert.folders import is_vacant, sole_writer
-from jaxbert.runs.folder import RunFolder
+from jaxbert.folders import SCRATCH, absolute, is_vacant, make_folder, sole_writer
+from jaxbert.runs.folder import RunFolder, Sections
 from jaxbert.text.tokenizer import Tokenizer
+from jaxbert.training import hosts
 from jaxbert.training.metrics_log import read_metrics
 from jaxbert.workflows.config_files import Overrides, read_overrides
 from jaxbert.workflows.sections import Config
@@ -31,6 +35,11 @@ class Identity:
     init: dict[str, Any] | None  # with a name and a fingerprint
     tokenizer: Tokenizer
     teacher: dict[str, Any] | None = None  # likewise
+
+    def fingerprints(self) -> dict[str, Any]:
+        records = {"the data": self.data, "the starting model": self.init, "the teacher": self.teacher}
+        found = {f"the fingerprint of {name}": record["fingerprint"] for name, record in records.items() if record}
+        return found | {"the tokenizer": self.tokenizer.fingerprint, "jaxbert's version": jaxbert.__version__}
 
 
 def check_folder(run: RunFolder, settings: Config, identity: Identity) -> None:
@@ -65,16 +74,44 @@ def check_folder(run: RunFolder, settings: Config, identity: Identity) -> None:
 @contextlib.contextmanager
 def claimed(run: RunFolder, settings: _Config, identity: Identity, overrides: Overrides) -> Iterator[_Config]:
     """Holds the folder, new or resumed, and gives the settings to go on with."""
-    check_folder(run, settings, identity)
-    with sole_writer(run.path):
-        check_folder(run, settings, identity)  # another process may have got there first
-        if run.has_checkpoint():
-            settings = _resumed(run, settings, overrides)
-            run.update_config(settings.sections())
-        else:
-            notes = {name: value for name, value in vars(identity).items() if name != "tokenizer"}
-            run.start(notes, settings.sections(), identity.tokenizer)
-        yield settings
+    hosts.require_alike(lambda: identity.fingerprints() | settings.flat())
+    hosts.together(lambda: check_folder(run, settings, identity))
+    _require_shared(run.path)
+    with contextlib.ExitStack() as held:
+
+        def claim() -> Sections:
+            held.enter_context(sole_writer(run.path))
+            check_folder(run, settings, identity)  # another process may have got there first
+            if run.has_checkpoint():
+                run.update_config(_resumed(run, settings, overrides).sections())
+            else:
+                notes = {name: value for name, value in vars(identity).items() if name != "tokenizer"}
+                run.start(notes, settings.sections(), identity.tokenizer)
+            return run.config()
+
+        yield settings.parse(hosts.from_leader(claim))
+
+
+def _require_shared(folder: Path) -> None:
+    """Each host saves its own part of a checkpoint, so each must be able to write where the leader reads."""
+    if hosts.count() == 1:
+        return
+    own = folder / (SCRATCH + uuid.uuid4().hex)
+
+    def leave_mark() -> tuple[str, str]:
+        make_folder(folder)
+        own.write_bytes(b"here")
+        return own.name, str(absolute(folder))
+
+    marks = hosts.together(leave_mark)
+    seen = hosts.from_leader(lambda: [(folder / name).exists() for name, _ in marks])
+    own.unlink()
+    if not all(seen):
+        host = seen.index(False)
+        raise UserError(
+            f"The hosts do not share a run folder: host 0 writes to {marks[0][1]}, and cannot see what host {host} "
+            f"writes to {marks[host][1]}. Give them one --out, in a bucket (gs://) or on a disk that all have mounted."
+        )
 
 
 def _resumed(run: RunFolder, settings: Any, overrides: Overrides) -> Any:

@@ -26,8 +26,11 @@ class Config:
     def sections(self) -> Sections:
         return {name: section.model_dump(mode="json") for name, section in vars(self).items()}
 
+    def flat(self) -> dict[str, Any]:
+        return _flat(self.sections())
+
     def changes_from(self, earlier: "Config") -> dict[str, str]:
-        new, old = _flat(self.sections()), _flat(earlier.sections())
+        new, old = self.flat(), earlier.flat()
         changed = (key for key in old | new if old.get(key) != new.get(key))
         return {key: f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed}
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jaxbert import console
 from jaxbert.errors import UserError
-from jaxbert.folders import PathLike, local_path
+from jaxbert.folders import PathLike, any_path
 from jaxbert.runs.names import open_tokenizer
 from jaxbert.text.survey import Survey
 from jaxbert.text.tokenizer import Tokenizer
@@ -16,13 +16,14 @@ MAX_VOCAB_SIZE = 2_000_000
 
 
 class Choice(NamedTuple):
+    fingerprint: str
     sample_characters: int  # how much text it needs from the survey
     tokenizer: Callable[[Survey], Tokenizer]
 
 
 def choose_tokenizer(name: PathLike, vocab_size: int | None, lowercase: bool, strip_accents: bool) -> Choice:
     if not (isinstance(name, str) and name in KINDS):
-        if not local_path(name).exists() and (near := difflib.get_close_matches(str(name).lower(), KINDS, 1, 0.8)):
+        if not any_path(name).exists() and (near := difflib.get_close_matches(str(name).lower(), KINDS, 1, 0.8)):
             raise UserError(f"Unknown --tokenizer {name}. Did you mean {near[0]}?")
         if vocab_size is not None or lowercase or strip_accents:
             raise UserError(
@@ -30,7 +31,7 @@ def choose_tokenizer(name: PathLike, vocab_size: int | None, lowercase: bool, st
                 f"and --tokenizer {name} names a model. Mend the name, or leave them out."
             )
         given = open_tokenizer(name)
-        return Choice(0, lambda _: given)
+        return Choice(given.fingerprint, 0, lambda _: given)
 
     kind = KINDS[name]
     size = kind.default_size if vocab_size is None else vocab_size
@@ -44,4 +45,4 @@ def choose_tokenizer(name: PathLike, vocab_size: int | None, lowercase: bool, st
             console.say(f"The corpus has enough text for {trained.size:,} of the {size:,} entries asked for.")
         return trained
 
-    return Choice(sample_characters(size), train)
+    return Choice(repr((name, size, lowercase, strip_accents)), sample_characters(size), train)

@@ -7,10 +7,11 @@ from typing import Any
 from jaxbert import console
 from jaxbert.models.network import Params
 from jaxbert.runs.folder import RunFolder
+from jaxbert.training import hosts, signals
 from jaxbert.training.checkpoints import CheckpointConfig, Checkpoints, memory_gb
 from jaxbert.training.hardware import explaining_out_of_memory
 from jaxbert.training.loop import Course, Loop
-from jaxbert.training.metrics_log import MetricsLog
+from jaxbert.training.metrics_log import metrics_log, read_metrics
 from jaxbert.training.step import State, TrainStep
 
 
@@ -19,41 +20,56 @@ def train(
     course: Course,
     checkpoint: CheckpointConfig,
     given: Callable[[], Params | None],
+    scores_start: bool = False,
     judge_start: Callable[[Mapping[str, float]], None] | None = None,
 ) -> None:
-    """A new run begins with the `given` parameters and, if there is a `judge_start`, scores them.
-
-    A course that follows another takes over the parts that they share, with a new optimizer.
-    """
-    step, end = course.step, course.first_step + course.train.steps
-    with (
-        explaining_out_of_memory(course.train.accumulation),
-        contextlib.closing(Checkpoints(run.checkpoints, checkpoint)) as checkpoints,
-    ):
+    """A new run begins with the `given` parameters. After SIGTERM or Ctrl-C it saves, and this does not return."""
+    end = course.first_step + course.train.steps
+    with explaining_out_of_memory(course.train.accumulation), contextlib.ExitStack() as stack:
+        checkpoints = Checkpoints(run.checkpoints, checkpoint)
         start = max(checkpoints.steps(), default=0)
-        if start >= end:
-            console.say(f"{run.path} has already finished its steps up to {end:,}.")
-            return
-        if (size := memory_gb(step.abstract_state)) > checkpoint.max_memory_gb:
-            console.say(f"The recurrent memory, {size:.3g} GB, is past checkpoint.max_memory_gb and will not be saved.")
-        if start > course.first_step:
-            state, progress = _restored(step, checkpoints, start)
-        elif start:
-            shared = {
-                part: tree for part, tree in checkpoints.read_params(start).items() if part in step.shardings.params
-            }
-            state, progress = (
-                step.initial_state((given() or {}) | shared, course.train.seed),
-                checkpoints.read_progress(start),
-            )
-        else:
-            state, progress = step.initial_state(given(), course.train.seed), {}
-        state = step.with_frozen(state, course.frozen)
-        with contextlib.closing(MetricsLog(run.path, start)) as log:
-            loop = Loop(course, checkpoints, log, checkpoint.every or course.evaluate_every, progress)
-            if judge_start and not start:
-                judge_start(loop.evaluate(state, 0))
-            loop.run(state, start)
+        hosts.require_alike(lambda: {"the last checkpoint": start})
+        with contextlib.closing(checkpoints):
+            if start >= end:
+                console.say(f"{run.path} has already finished its steps up to {end:,}.")
+                return
+            if (size := memory_gb(course.step.abstract_state)) > checkpoint.max_memory_gb:
+                console.say(f"The recurrent memory, {size:.3g} GB, is past checkpoint.max_memory_gb and is not saved.")
+            state, progress = _starting_state(course, checkpoints, start, given)
+            caught = stack.enter_context(signals.deferred())  # until the last save is whole
+            with metrics_log(run.path, start) as log:
+                loop = Loop(course, checkpoints, log, progress, caught)
+                if scores_start and not start:
+                    scores = loop.evaluate(state, 0)
+                    if judge_start:
+                        judge_start(scores)
+                loop.run(state, start, checkpoint.every or course.evaluate_every)
+    if number := max(hosts.gather(int(caught.number))):
+        console.say(f"Stopped, with step {checkpoints.steps()[-1]:,} saved. The same command again resumes.")
+        signals.obey(number)
+
+
+def last_lines(run: RunFolder, course: Course) -> dict[str, Any]:
+    last = {line["split"]: line for line in read_metrics(run.path)}
+    return {"step": course.train.steps, "train": last.get("train"), "heldout": last.get("heldout")}
+
+
+def _starting_state(
+    course: Course, checkpoints: Checkpoints, start: int, given: Callable[[], Params | None]
+) -> tuple[State, dict[str, Any]]:
+    """A course that follows another takes over the parts that they share, with a new optimizer."""
+    step = course.step
+    if start > course.first_step:
+        state, progress = _restored(step, checkpoints, start)
+    else:
+        earlier: Params = {}
+        progress = {}
+        if start:
+            reader = Checkpoints(checkpoints.folder)
+            earlier, progress = reader.read_params(start), reader.read_progress(start)
+        shared = {part: tree for part, tree in earlier.items() if part in step.shardings.params}
+        state = step.initial_state((given() or {}) | shared, course.train.seed)
+    return step.with_frozen(state, course.frozen), progress
 
 
 def _restored(step: TrainStep, checkpoints: Checkpoints, start: int) -> tuple[State, dict[str, Any]]:

@@ -25,7 +25,9 @@ def test_the_state_is_created_sharded_and_is_donated(store):
         kernel = tree["encoder"]["layers"]["mlp_in"]["kernel"]
         assert kernel.sharding.spec == PartitionSpec(None, "fsdp", "tensor")
         assert kernel.addressable_shards[0].data.shape == (2, 16, 24)
-    built.step.compile(built.placed_rows())(state, built.placed_rows(), np.int32(0), np.uint32(0))
+    built.step.compile(built.placed_rows())(
+        state, built.placed_rows(), np.int32(0), np.uint32(0), built.step.mesh.votes(0)
+    )
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(state))
 
 
@@ -38,7 +40,9 @@ def test_batch_8192_steps_in_the_temporary_memory_of_one_micro_batch(store):
     (_, single), (built, whole) = compiled(256), compiled(8192)
     assert whole.memory_analysis().temp_size_in_bytes < 1.2 * single.memory_analysis().temp_size_in_bytes
     assert not re.search(r"all-gather|all-to-all", whole.as_text())
-    _, outcome = whole(built.step.initial_state(), built.placed_rows(), np.int32(0), np.uint32(0))
+    _, outcome = whole(
+        built.step.initial_state(), built.placed_rows(), np.int32(0), np.uint32(0), built.step.mesh.votes(0)
+    )
     assert outcome.counts["tokens"] == np.count_nonzero(built.rows().example_numbers)
     assert 0 < outcome.grad_norm < np.inf
 

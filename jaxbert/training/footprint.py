@@ -1,0 +1,65 @@
+"""The memory that a train step needs on one chip: by arithmetic, or as its compiler says."""
+
+import re
+from typing import Any, NamedTuple, Self
+
+import flax.linen as nn
+import jax
+
+from jaxbert.training.objective import Objective
+from jaxbert.training.step import TrainStep
+
+_COPIES_OF_A_PARAMETER = 5.5  # itself, two moments, a gradient, the sum of gradients, and half for bfloat16
+_UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+class Footprint(NamedTuple):
+    """In bytes, before any sharding."""
+
+    parameters: int  # counted, not in bytes
+    state: float  # a teacher included
+    carried_per_row: int  # from step to step, for each row of the whole batch
+    kept_per_row: int  # for the backward pass, for each row of a micro-batch
+
+    @classmethod
+    def of(cls, objective: Objective, batch: Any) -> Self:
+        params, frozen = (
+            nn.unbox(jax.eval_shape(init, jax.random.key(0))) for init in (objective.init, objective.init_frozen)
+        )
+
+        def backward(params: Any, frozen: Any, rows: Any, memory: Any) -> Any:
+            def loss(params: Any) -> Any:
+                sums = objective.loss(params | frozen, objective.corrupt(rows)[0], jax.random.key(0), memory).sums
+                return sum(sums[name] for name in objective.weights)
+
+            return jax.vjp(loss, params)[1]
+
+        def kept(rows: int) -> int:
+            shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype), batch)
+            return _bytes(jax.eval_shape(backward, params, frozen, shapes, objective.memory(rows)))
+
+        count = sum(leaf.size for leaf in jax.tree.leaves(params))
+        state = _COPIES_OF_A_PARAMETER * _bytes(params) + 1.5 * _bytes(frozen)
+        # The memory exists twice: what a step reads, and what it leaves.
+        return cls(count, state, 2 * _bytes(objective.memory(1)), kept(3) - kept(2))
+
+    def on_a_chip(self, state_shards: int, rows: int, accumulation: int) -> float:
+        return self.state / state_shards + rows * (self.carried_per_row + self.kept_per_row / accumulation)
+
+
+def compiled_bytes(step: TrainStep, batch: Any) -> tuple[float, bool]:
+    """And whether it fits: a TPU's compiler refuses a step that does not."""
+    try:
+        found = step.compile(batch).memory_analysis()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        size = re.search(r"(\d+(?:\.\d+)?)([BKMGT])\b", str(error))
+        return float(size[1]) * _UNITS[size[2]] if size else 0, False
+    assert found is not None
+    unshared_outputs = found.output_size_in_bytes - found.alias_size_in_bytes
+    return max(found.peak_memory_in_bytes, found.argument_size_in_bytes + unshared_outputs), True
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,140 @@
+"""The processes of one job: how they find each other, and how they agree. Each must make the same calls in turn."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxbert import console, libtpu
+from jaxbert.errors import UserError
+
+_PEER_SECONDS = 60  # of silence, after which a host counts as dead and ends the others
+_FAREWELL_SECONDS = 10
+_Value = TypeVar("_Value")
+
+
+def join(coordinator: str | None = None, num_processes: int | None = None, process_id: int | None = None) -> None:
+    """Connects to the hosts that are named, or else to those of a Slurm step or a TPU slice. Never guesses."""
+    given = coordinator, num_processes, process_id
+    if not jax.distributed.is_initialized():
+        cluster = _detected() if given == (None, None, None) else _named(*given)
+        if cluster:
+            _connect(cluster)
+    if count() > 1 and not jax.distributed.is_initialized():
+        raise UserError(
+            f"These devices span {count()} hosts, which could not find each other. Give each --coordinator HOST:PORT "
+            "--num-processes N --process-id I."
+        )
+    console.set_quiet(not is_leader())
+
+
+def count() -> int:
+    return jax.process_count()
+
+
+def is_leader() -> bool:
+    """The one host that writes logs and small files."""
+    return jax.process_index() == 0
+
+
+def gather(value: _Value) -> list[_Value]:
+    """Every host's value, which JSON must be able to hold. It is also a barrier."""
+    if count() == 1:
+        return [value]
+    own = json.dumps(value, default=str).encode()
+    longest = int(multihost_utils.process_allgather(np.int32(len(own))).max())
+    rows = multihost_utils.process_allgather(np.frombuffer(own.ljust(longest), np.uint8))
+    return [json.loads(row.tobytes()) for row in rows]
+
+
+def together(action: Callable[[], _Value]) -> list[_Value]:
+    """What `action` gives on each host. If it is refused on one, it is refused on all."""
+    if count() == 1:
+        return [action()]
+    outcome: dict[str, Any]
+    try:
+        outcome = {"value": action()}
+    except (UserError, OSError) as error:
+        outcome = {"error": str(error)}
+    outcomes = gather(outcome)
+    for host, outcome in enumerate(outcomes):
+        if "error" in outcome:
+            raise UserError(f"On host {host}: {outcome['error']}")
+    return [outcome["value"] for outcome in outcomes]
+
+
+def from_leader(action: Callable[[], _Value]) -> _Value:
+    """The leader does it while the others wait, and all get the result."""
+    return together(lambda: action() if is_leader() else None)[0]  # type: ignore[return-value]
+
+
+def require_alike(facts: Callable[[], Mapping[str, Any]]) -> None:
+    """Hosts that differ would hang, or train on nonsense."""
+    if count() == 1:
+        return
+    first, *others = gather(dict(facts()))
+    for host, other in enumerate(others, 1):
+        differences = [
+            f"{name} is {first.get(name)} on host 0 and {other.get(name)} on host {host}"
+            for name in first | other
+            if first.get(name) != other.get(name)
+        ]
+        if differences:
+            raise UserError(
+                f"The hosts differ: {'; '.join(differences[:5])}. Give them one command and the same files."
+            )
+
+
+def leave_soon(exit_code: int) -> None:
+    """For a host that has failed. JAX would wait for the others to end too, while they wait for its next step."""
+    if jax.distributed.is_initialized():
+        timer = threading.Timer(_FAREWELL_SECONDS, os._exit, [exit_code])
+        timer.daemon = True
+        timer.start()
+
+
+def _named(coordinator: str | None, num_processes: int | None, process_id: int | None) -> dict[str, Any]:
+    if coordinator is None or num_processes is None or process_id is None:
+        raise UserError("Give all three of --coordinator HOST:PORT, --num-processes N and --process-id I.")
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdigit() and 0 < int(port) < 2**16):
+        raise UserError(f"--coordinator {coordinator} is not HOST:PORT. Name process 0's machine and a free port.")
+    if not 0 <= process_id < num_processes:
+        raise UserError(f"--process-id counts from 0, so {process_id} is not one of {num_processes} processes.")
+    is_loopback = host in ("localhost", "[::1]") or host.startswith("127.")
+    return {
+        "cluster_detection_method": "deactivate",
+        "coordinator_address": coordinator,
+        "coordinator_bind_address": coordinator if is_loopback else None,
+        "num_processes": num_processes,
+        "process_id": process_id,
+    }
+
+
+def _detected() -> dict[str, Any] | None:
+    env = os.environ
+    if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
+        # JAX would give each task the GPU with its own number, even if it has its node or one GPU to itself.
+        visible = len(env.get("CUDA_VISIBLE_DEVICES", "").split(","))
+        shares_them = visible > 1 and tasks > int(env["SLURM_STEP_NUM_NODES"])
+        return {"cluster_detection_method": "slurm", "local_device_ids": None if shares_them else list(range(visible))}
+    if "tpu" in (env.get("JAX_PLATFORMS") or "tpu") and libtpu.has_chips() and libtpu.is_installed():
+        is_listed = "TPU_WORKER_HOSTNAMES" in env or "TPU_PROCESS_ADDRESSES" in env
+        return {"cluster_detection_method": "gketpu" if is_listed else "gcetpu"}
+    return None
+
+
+def _connect(cluster: dict[str, Any]) -> None:
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM, even before training
+    try:
+        patience = int(os.environ.get("JAXBERT_PEER_SECONDS", _PEER_SECONDS))
+        jax.distributed.initialize(**cluster, heartbeat_timeout_seconds=patience)
+    except (RuntimeError, ValueError) as error:
+        # A lone TPU machine has no list of workers. If there are others after all, `join` finds out.
+        if cluster["cluster_detection_method"] != "gcetpu":
+            raise UserError(f"The hosts could not connect: {error}") from None

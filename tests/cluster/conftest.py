@@ -1,0 +1,51 @@
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests.processes import Processes, free_port, wait_for
+
+
+@pytest.fixture
+def processes(tmp_path):
+    started = Processes(tmp_path)
+    yield started
+    started.end_all()
+
+
+@pytest.fixture(scope="session")
+def bucket_environment(tmp_path_factory):
+    """For processes in which gs://bucket is an emulator on loopback, and no client looks for a cloud or a login."""
+    folder, port = tmp_path_factory.mktemp("bucket"), free_port()
+    address = f"127.0.0.1:{port}"
+    command = [sys.executable, Path(__file__).with_name("emulator.py"), str(port)]
+    emulator = subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
+
+    def answers():
+        try:
+            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/")
+        except OSError:
+            return False
+
+    try:
+        wait_for(answers)
+        yield {
+            "STORAGE_EMULATOR_HOST": f"http://{address}",
+            "TENSORSTORE_GCS_HTTP_URL": f"http://{address}",
+            "TENSORSTORE_GCS_BACKEND": "gcs",
+            "FSSPEC_GCS_TOKEN": "anon",
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+            "GOOGLE_APPLICATION_CREDENTIALS": "",
+            "CLOUDSDK_CONFIG": str(folder),
+            "NO_GCE_CHECK": "true",
+            "GCE_METADATA_ROOT": address,
+            "GCE_METADATA_HOST": address,
+            "GCE_METADATA_IP": address,
+            "no_proxy": "127.0.0.1",
+            "HOME": str(folder),
+        }
+    finally:
+        emulator.terminate()
+        emulator.wait()

@@ -1,0 +1,25 @@
+import sys
+
+import pytest
+
+import jaxbert
+from jaxbert import libtpu
+from tests.tiny import TINY
+
+pytestmark = [pytest.mark.cluster, pytest.mark.skipif(not libtpu.is_installed(), reason="needs libtpu")]
+
+
+def test_the_step_compiles_for_two_slices_and_gathers_no_batch(processes):
+    # A batch of 7 x 32 rows, which no other size is a multiple of.
+    recipe = "bert/smoke,model.vocab_size=1000,train.batch_size=224,train.accumulation=2,mesh.fsdp=2,mesh.tensor=2"
+    done = processes.start(sys.executable, "-m", "benchmarks.pods", "2xv5e-8", recipe, XLA_FLAGS="").ends_with(0)
+    _, _, _, fits, _, overrides, _, gathers, *_ = map(str.strip, done.out.splitlines()[-1].split("|"))
+    assert (fits, gathers) == ("True", "none") and "mesh.data=4 mesh.fsdp=2 mesh.tensor=2" in overrides
+
+
+@pytest.mark.slow
+def test_the_compiler_refuses_what_cannot_fit():
+    shape = {key: value for key, value in TINY.items() if key.startswith("model.")} | {"model.max_positions": 512}
+    fixed = {"train.batch_size": 8192, "train.seq_len": 512, "train.accumulation": 1, "speed.remat": "none"}
+    plan = jaxbert.plan("roberta/smoke", "v5e-1", shape | fixed)
+    assert not plan["fits"] and plan["memory_gib"] > plan["limit_gib"]
