@@ -3,7 +3,9 @@
 python -m benchmarks.pods v5e-256 [RECIPE[,KEY=VALUE]...]...
 """
 
+import itertools
 import math
+import operator
 import os
 import re
 import sys
@@ -18,44 +20,64 @@ from jaxbert.workflows.imagined_run import ImaginedRun
 from jaxbert.workflows.plan import fit
 
 LARGEST = "bert/large roberta/large albert/xxlarge xlnet/large electra/large tinybert/6-layer distilbert/base"
+Shape = tuple[int, ...]
+Collectives = set[tuple[str, str, Shape]]
 _COLLECTIVE = re.compile(r" = (.*?) (all-gather|all-to-all|all-reduce)(?:-start)?\(")
 
 
-def gathers_of_the_batch(step: TrainStep, run: ImaginedRun) -> list[str]:
-    """Collectives that give a chip something for every token of a micro-batch, and that is not a parameter.
+def collectives(program: str) -> Collectives:
+    """The kind, type and shape of each array that one gives."""
+    return {
+        (kind, dtype, tuple(map(int, shape.split(","))))
+        for results, kind in _COLLECTIVE.findall(program)
+        for dtype, shape in re.findall(r"(\w+)\[([\d,]+)\]", results)
+    }
 
-    Gathered rows, hidden states or logits would all be that. So would the logits of a chip's own rows over the
-    whole vocabulary, where `mesh.tensor` splits it.
-    """
-    tokens = jax.tree.leaves(run.batch)[0]
-    rows, vocab_size = tokens.shape[0] // step.accumulation, run.settings.model.vocab_size
-    parameters = jax.tree.leaves((step.abstract_state.params, step.abstract_state.frozen))
-    pieces = [shape for leaf in parameters for shape in (leaf.shape, leaf.sharding.shard_shape(leaf.shape))]
-    sizes = {math.prod(shape[start:]) for shape in pieces for start in (0, 1)}
-    found = []
-    for results, kind in _COLLECTIVE.findall(step.compile(run.batch).as_text()):
-        for listed in re.findall(r"\w\[([\d,]+)\]", results):
-            shape = tuple(map(int, listed.split(",")))
-            spans_rows = math.prod(shape) >= rows * tokens.shape[1] and any(size % rows == 0 for size in shape)
-            if (spans_rows or vocab_size in shape) and math.prod(shape) not in sizes:
-                found.append(f"{kind} {list(shape)}")
-    return found
+
+def gathers_of_the_batch(found: Collectives, tokens: int, vocab_size: int, parameters: list[Shape]) -> list[str]:
+    """Those that are no parameter's, and hold the whole vocabulary or something for all `tokens` of a micro-batch."""
+
+    def is_parameter(dtype: str, shape: Shape) -> bool:
+        """Or one layer of it, perhaps with an axis split into heads."""
+        ends = set(itertools.accumulate(shape, operator.mul, initial=1))
+        pieces = (whole[start:] for whole in parameters for start in (0, 1))
+        return dtype in ("f32", "bf16") and any(
+            math.prod(piece) == math.prod(shape) and ends.issuperset(itertools.accumulate(piece, operator.mul))
+            for piece in pieces
+        )
+
+    return sorted(
+        f"{kind} {dtype}{list(shape)}"
+        for kind, dtype, shape in found
+        if (vocab_size in shape or (kind != "all-reduce" and math.prod(shape) % tokens == 0))
+        and not is_parameter(dtype, shape)
+    )
+
+
+def _gathers(step: TrainStep, run: ImaginedRun) -> str:
+    found, train = collectives(step.compile(run.batch).as_text()), run.settings.train
+    print(sorted(found), file=sys.stderr)
+    leaves = jax.tree.leaves((step.abstract_state.params, step.abstract_state.frozen))
+    # Each axis is whole or as one chip holds it.
+    choices = (zip(leaf.shape, leaf.sharding.shard_shape(leaf.shape), strict=True) for leaf in leaves)
+    shapes = [shape for axes in choices for shape in itertools.product(*axes)]
+    tokens = train.batch_size // step.accumulation * train.seq_len
+    gathers = gathers_of_the_batch(found, tokens, run.settings.model.vocab_size, shapes)
+    return f"{', '.join(gathers) or 'none'} of {len(found)}"
 
 
 def main(hardware: str, *recipes: str) -> None:
     os.environ.update(libtpu.WITHOUT_A_TPU | {"ALLOW_MULTIPLE_LIBTPU_LOAD": "1"})
     jax.config.update("jax_platforms", "cpu")
-    print(
-        "| Recipe | Parameters | Fits | GiB a chip | Overrides | Hours at 40% | Gathers of the batch | Seconds |"
-    )
+    print("| Recipe | Parameters | Fits | GiB a chip | Overrides | Hours at 40% | Gathers of the batch | Seconds |")
     for recipe in recipes or LARGEST.split():
         (name, *overrides), began = recipe.split(","), time.perf_counter()
         run = ImaginedRun(name, overrides)
         plan, step = fit(run, Hardware.parse(hardware), overrides, utilisation=0.4)
-        gathers = gathers_of_the_batch(step, run) if step and plan["fits"] else ["not compiled"]
+        gathers = _gathers(step, run) if step and plan["fits"] else "not compiled"
         print(
             f"| `{name}` | {plan['parameters']:,} | {plan['fits']} | {plan['memory_gib']:.1f} | "
-            f"`{' '.join(plan['overrides'])}` | {plan['seconds'] / 3600:.1f} | {', '.join(gathers) or 'none'} | "
+            f"`{' '.join(plan['overrides'])}` | {plan['seconds'] / 3600:.1f} | {gathers} | "
             f"{time.perf_counter() - began:.0f} |",
             flush=True,
         )

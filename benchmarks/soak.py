@@ -62,6 +62,8 @@ def main(kills: int = 20, seed: int = 0) -> None:
         print(f"{kills} kills, {during_a_save} of them during a save. The weights' hashes: {weights[0]}, {weights[1]}.")
         if weights[0] != weights[1] or curves[0] != curves[1]:
             sys.exit("The runs differ.")
+        if not during_a_save:
+            sys.exit("No kill fell in a save. Try more, or another seed.")
         print("The weights and every logged loss are equal.")
 
 

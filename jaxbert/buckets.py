@@ -8,12 +8,14 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
+import filelock
+
 from jaxbert import console
-from jaxbert.errors import UserError
+from jaxbert.errors import RunError, UserError
 
 RENEWAL_SECONDS = 10.0
 _MISSED_RENEWALS = 3
@@ -29,6 +31,7 @@ def bucket_path(url: str) -> Path:
     if not importlib.util.find_spec("gcsfs"):
         raise UserError(f"{url} is in a bucket, which needs another library: pip install gcsfs")
     import fsspec.config
+    import gcsfs.retry
     from etils import epath
 
     # Other hosts write there too, so a remembered listing would be wrong.
@@ -37,7 +40,7 @@ def bucket_path(url: str) -> Path:
     try:
         _files().ls(bucket)
     except Exception as error:  # the clients have many kinds for a missing bucket or login
-        raise UserError(
+        raise (RunError if gcsfs.retry.is_retriable(error) else UserError)(
             f"The bucket gs://{bucket} cannot be listed ({type(error).__name__}: {str(error)[:200]}). Check its name, "
             "and your access: gcloud auth application-default login"
         ) from None
@@ -46,8 +49,15 @@ def bucket_path(url: str) -> Path:
 
 def download(source: Path, folder: Path, names: Iterable[str]) -> None:
     """Files that `folder` already has are whole, so a broken copy goes on where it stopped."""
-    sizes = {name: _files().size(str(source / name)) for name in names if not (folder / name).exists()}
     folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / ".lock"):  # the processes of one machine share one copy
+        if missing := [name for name in names if not (folder / name).exists()]:
+            console.say(f"Copying {source / missing[0] if len(missing) == 1 else source} to {folder}.")
+            _fetch(source, folder, missing)
+
+
+def _fetch(source: Path, folder: Path, names: list[str]) -> None:
+    sizes = {name: _files().size(str(source / name)) for name in names}
     if (needed := sum(sizes.values())) > (free := shutil.disk_usage(folder).free):
         raise UserError(
             f"A copy of {source} needs {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free. Set "
@@ -60,13 +70,21 @@ def download(source: Path, folder: Path, names: Iterable[str]) -> None:
         _files().get_file(str(source / name), str(draft))
         draft.replace(folder / name)
 
-    with concurrent.futures.ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
-        list(threads.map(fetch, sizes))
+    _for_each(fetch, names, f"{source} could not be copied")
 
 
 def upload(folder: Path, target: Path, names: Iterable[str]) -> None:
-    with concurrent.futures.ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
-        list(threads.map(lambda name: _files().put_file(str(folder / name), str(target / name)), names))
+    _for_each(
+        lambda name: _files().put_file(str(folder / name), str(target / name)), names, f"{target} could not be written"
+    )
+
+
+def _for_each(copy: Callable[[str], None], names: Iterable[str], failure: str) -> None:
+    try:
+        with concurrent.futures.ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
+            list(threads.map(copy, names))
+    except Exception as error:
+        raise RunError(f"{failure} ({type(error).__name__}: {str(error)[:200]}). Try the same command again.") from None
 
 
 def version_of(file: Path) -> str:

@@ -14,7 +14,13 @@ class RunError(OSError):
 
 def exit_code(error: BaseException) -> int:
     """Launch scripts try again after a 1, and never after a 2."""
-    return 2 if isinstance(error, UserError | OSError) and not isinstance(error, RunError) else 1
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        return getattr(error, "code", 130)
+    return (
+        2
+        if isinstance(error, UserError | OSError) and not isinstance(error, RunError | ConnectionError | TimeoutError)
+        else 1
+    )
 
 
 def suggestion(name: str, choices: Iterable[str], prefix: str = "") -> str:

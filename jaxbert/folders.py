@@ -49,7 +49,9 @@ def is_vacant(folder: Path) -> bool:
     """Whether writing to `folder` can overwrite nothing."""
     if not folder.is_dir():
         return not folder.exists()
-    return all(entry.name in (LOCK_FILE, "lost+found") or entry.name.startswith(SCRATCH) for entry in folder.iterdir())
+    # In a bucket, a folder that was made by hand lists itself.
+    entries = (entry.name for entry in folder.iterdir() if entry != folder)
+    return all(name in (LOCK_FILE, "lost+found") or name.startswith(SCRATCH) for name in entries)
 
 
 def make_folder(folder: Path) -> None:

@@ -1,13 +1,11 @@
 """A queued resource of Cloud TPU slices, through gcloud."""
 
-import contextlib
-import getpass
+import functools
 import json
 import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,10 +21,6 @@ class GcloudError(LaunchError):
     """It may work the next time."""
 
 
-def owner() -> str:
-    return re.sub(r"[^a-z0-9_-]", "_", getpass.getuser().lower())[:63]
-
-
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
@@ -37,6 +31,7 @@ class Description:
     labels: dict[str, str]
     slices: int
     reason: str
+    is_users_wish: bool  # the state, which may be that of a deletion
 
 
 @dataclass(frozen=True)
@@ -58,27 +53,28 @@ class Slices:
         spec, state = found["tpu"]["nodeSpec"][0], found["state"]
         slices = spec.get("multisliceParams", {}).get("nodeCount", len(found["tpu"]["nodeSpec"]))
         reason = state.get("failedData", {}).get("error", {}).get("message", "")
-        return Description(state["state"], spec["node"].get("labels", {}), slices, reason)
+        return Description(
+            state["state"], spec["node"].get("labels", {}), slices, reason, state.get("stateInitiator") == "USER"
+        )
+
+    @functools.cached_property
+    def owner(self) -> str:
+        """Whom gcloud is logged in as, as a label can spell it."""
+        account = self._call(["gcloud", "config", "get", "account"]).strip() or "ACCOUNT"
+        return re.sub(r"[^a-z0-9_-]", "_", account.lower())[:63]
 
     def create(self, slices: int, labels: dict[str, str], flags: list[str]) -> None:
         nodes = [f"--node-id={self.name}"] if slices == 1 else [f"--node-count={slices}", f"--node-prefix={self.name}"]
-        labelled = ",".join(f"{key}={value}" for key, value in (labels | {OWNER_LABEL: owner()}).items())
+        labelled = ",".join(f"{key}={value}" for key, value in labels.items())
         self._gcloud("queued-resources", "create", self.name, *nodes, f"--labels={labelled}", *flags)
 
-    def delete(self, before: Callable[[], object] = lambda: None) -> None:
-        found = self.describe()
-        if found and found.labels.get(OWNER_LABEL) != owner():
-            raise LaunchError(f"{self.name} was not created by this launcher for {owner()}, so it is left alone.")
-        if found or self.dry_run:
-            with contextlib.suppress(GcloudError):  # workers that are out of reach must not keep it alive
-                before()
-            say(f"Deleting {self.name}.")
-            self._gcloud("queued-resources", "delete", self.name, "--force")
+    def delete(self) -> None:
+        say(f"Deleting {self.name}.")
+        self._gcloud("queued-resources", "delete", self.name, "--force")
 
-    def count_workers(self, slices: int) -> int:
+    def describe_nodes(self, slices: int) -> list[dict[str, Any]]:
         described = (self._gcloud("tpu-vm", "describe", node, "--format=json") for node in self._nodes(slices))
-        nodes: list[dict[str, Any]] = [json.loads(text or "{}") for text in described]
-        return sum(len(node.get("networkEndpoints", ())) for node in nodes)
+        return [json.loads(text or "{}") for text in described]
 
     def copy(self, slices: int, file: str) -> None:
         """To every worker's home folder."""
@@ -96,7 +92,9 @@ class Slices:
 
     def _gcloud(self, *words: str) -> str:
         project = [f"--project={self.project}"] if self.project else []
-        command = ["gcloud", "compute", "tpus", *words, f"--zone={self.zone}", *project, "--quiet"]
+        return self._call(["gcloud", "compute", "tpus", *words, f"--zone={self.zone}", *project, "--quiet"])
+
+    def _call(self, command: list[str]) -> str:
         if self.dry_run:
             print(shlex.join(command), flush=True)
             return ""
@@ -112,7 +110,7 @@ class Slices:
         except FileNotFoundError:
             raise LaunchError("gcloud is not on the PATH. Install the Google Cloud CLI, or see --dry-run.") from None
         except subprocess.TimeoutExpired:
-            raise GcloudError(f"`gcloud ... {words[0]} {words[1]}` gave no answer.") from None
+            raise GcloudError(f"`{' '.join(command[:5])}` gave no answer.") from None
         if done.returncode:
-            raise GcloudError(f"`gcloud ... {words[0]} {words[1]}` failed:\n{done.stderr.strip()[-2000:]}")
+            raise GcloudError(f"`{' '.join(command[:5])}` failed:\n{done.stderr.strip()[-2000:]}")
         return done.stdout

@@ -6,12 +6,14 @@ launch/tpu.py status|logs|delete NAME --zone ZONE
 """
 
 import argparse
+import contextlib
 import itertools
 import re
+import signal
 import sys
 
 from job import WORKER, Job
-from slices import LaunchError, Slices, say
+from slices import OWNER_LABEL, GcloudError, LaunchError, Slices, say
 
 _RUNTIMES = {
     "v4": "tpu-ubuntu2204-base",
@@ -75,7 +77,12 @@ def _look_or_delete(slices: Slices, options: argparse.Namespace) -> None:
         raise LaunchError(f"There is no queued resource {slices.name} in {slices.zone}.")
     count, is_active = (found.slices, found.state == "ACTIVE") if found else (1, True)
     if options.verb == "delete":
-        slices.delete(before=lambda: slices.run(count, f"{WORKER} stop") if is_active else None)
+        if found and found.labels.get(OWNER_LABEL) != slices.owner:
+            raise LaunchError(f"{slices.name} was not created by this launcher for your account, so it is left alone.")
+        if is_active:
+            with contextlib.suppress(GcloudError):  # workers that are out of reach must not keep it alive
+                slices.run(count, f"{WORKER} stop")
+        slices.delete()
         return
     if found and (options.verb == "status" or not is_active):
         print(f"{slices.name} is {found.state}. {found.reason}".strip())
@@ -89,6 +96,7 @@ def main(words: list[str]) -> int:
     end = words.index("--") if "--" in words else len(words)
     options = _parser().parse_args(words[:end])
     slices = Slices(options.name, options.zone, options.project, options.dry_run)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if options.verb == "run":
             return _job(slices, options, words[end + 1 :]).run()

@@ -6,6 +6,7 @@
 #   worker.sh start ARGS...    the same in the background, where it outlives the SSH connection
 #   worker.sh status           absent, running, or exited with its code
 #   worker.sh logs [LINES]
+#   worker.sh output           what the run printed as its result
 #   worker.sh stop             saves, and waits for the run to end
 set -euo pipefail
 
@@ -39,7 +40,7 @@ start() {
 supervise() {
     local code=0
     echo "--- $(date --utc +%FT%TZ) on $(hostname)"
-    "$python" -m jaxbert "$@" 9>&- &
+    "$python" -m jaxbert "$@" >"$state/output" 9>&- &
     echo $! >"$state/pid"
     trap '' TERM HUP # a shutdown signals the run itself, and its exit code should still be kept
     wait $! || code=$?
@@ -72,6 +73,7 @@ shift || true
 case $command in
     install | start | supervise | status | stop) "$command" "$@" ;;
     run) exec "$python" -m jaxbert "$@" ;;
+    output) cat "$state/output" ;;
     logs) [[ ! -f $state/log ]] || tail --lines "${1:-40}" "$state/log" ;;
-    *) sed -n '2,9s/^# \?//p' "$script" >&2 && exit 2 ;;
+    *) sed -n '2,10s/^# \?//p' "$script" >&2 && exit 2 ;;
 esac

@@ -31,8 +31,7 @@ def on_many_hosts(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**arguments)
         except BaseException as error:
-            if not isinstance(error, SystemExit | KeyboardInterrupt):  # a stop that all have agreed on
-                hosts.leave_soon(exit_code(error))
+            hosts.leave_soon(exit_code(error))
             raise
 
     added = [

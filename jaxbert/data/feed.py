@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbert import console
 from jaxbert.data import chance
 from jaxbert.data.layouts import STRIPS, RowsConfig
 from jaxbert.data.masking import MaskingConfig
@@ -15,6 +16,7 @@ from jaxbert.data.strips import StripBatch, Strips, shortest_strip
 from jaxbert.errors import UserError
 
 _HELDOUT_STRIPS = 8
+_MOST_ROUNDING = 0.1  # of a store's share
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # whose multiples spread evenly
 
 
@@ -30,15 +32,15 @@ class _Shuffled:
 
     def __init__(self, store: Data, config: RowsConfig, seq_len: int, batch_size: int, seed: int) -> None:
         self.rows = Rows(store.train, store.tokenizer, config, seq_len, seed)
-        self._shares = [share for _, share in store.parts]
+        self.shares = [share for _, share in store.parts]
         self._ranges = self.rows.of_shards([len(part.train) for part, _ in store.parts])
-        self.steps_per_epoch = np.array([len(rows) for rows in self._ranges]) / self._shares / batch_size
+        self.steps_per_epoch = np.array([len(rows) for rows in self._ranges]) / self.shares / batch_size
         self._batch_size = batch_size
         self._seed = seed
 
     def batch(self, step: int, places: np.ndarray, masking: MaskingConfig) -> Batch:
         row_ids, epochs = np.zeros((2, len(places)), np.int64)
-        dealt = deal(step * self._batch_size + places, self._shares)
+        dealt = deal(step * self._batch_size + places, self.shares)
         for rows, (here, turns) in zip(self._ranges, dealt, strict=True):
             row_ids[here], epochs[here] = chance.shuffled_rows(turns, len(rows), self._seed)
             row_ids[here] += rows.start
@@ -58,13 +60,14 @@ class _InOrder:
         self, store: Data, config: RowsConfig, seq_len: int, batch_size: int, seed: int, epochs: np.ndarray
     ) -> None:
         self._ways, self._shares = 1 + config.bidirectional, [share for _, share in store.parts]
-        self._strips = []
+        self._strips, self.shares = [], []
         for (part, share), (lanes, _) in zip(store.parts, self._deal(np.arange(batch_size)), strict=True):
-            if not len(lanes):
+            if abs(len(lanes) / batch_size / share - 1) > _MOST_ROUNDING:
                 raise UserError(
-                    f"{share:.2%} of {batch_size} rows leaves {part.path} no strip of its own. Raise its weight or "
-                    "train.batch_size."
+                    f"{part.path} is to have {share:.2%} of the rows, and whole strips give it {len(lanes)} of "
+                    f"{batch_size}. Choose weights that share the strips out evenly, or raise train.batch_size."
                 )
+            self.shares.append(len(lanes) / batch_size)
             self._strips.append(Strips(part.train, store.tokenizer, seq_len, len(lanes), config.bidirectional, seed))
         self.rows = self._strips[0]
         self.steps_per_epoch = np.array([strips.rows_per_strip for strips in self._strips])
@@ -116,9 +119,9 @@ class TrainingFeed:
     def describe(self, steps: int) -> list[str]:
         lines = [order.describe() for order in self._orders.values()]
         if len(self._store.parts) > 1:
-            by_part = zip(self._store.parts, self._epochs_by_part(steps), strict=True)
+            by_part = zip(self._store.parts, self._orders[0].shares, self._epochs_by_part(steps), strict=True)
             lines += [
-                f"{part.path} has a share of {share:.1%}: {epochs:,.2f} epochs." for (part, share), epochs in by_part
+                f"{part.path} has a share of {share:.1%}: {epochs:,.2f} epochs." for (part, _), share, epochs in by_part
             ]
         return lines
 
@@ -149,6 +152,10 @@ class HeldoutRows:
             ]
         )
         self.count = len(self._chosen)
+        if self.count < min(limit, len(self._rows)) / 4:
+            console.warn(
+                f"Only {self.count:,} held-out rows keep to the stores' shares. Hold out more of the smallest."
+            )
         self.batch_size = min(batch_size, self.count)
         self.batches = -(-self.count // self.batch_size)
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
-from jaxbert import buckets, console
+from jaxbert import buckets
 from jaxbert.errors import UserError
-from jaxbert.folders import LOCK_FILE, PathLike, any_path, cache_folder, read_manifest
+from jaxbert.folders import PathLike, any_path, cache_folder, read_manifest
 from jaxbert.text.tokenizer import Tokenizer
 
 FORMAT = 1
@@ -112,15 +111,11 @@ class Store(Data):
         return self._map(self._folder / TOKEN_COUNTS, OFFSET, self.tokenizer.size)
 
     def _copy(self) -> Path:
-        """Only a local file can be mapped. The processes of one machine share one copy."""
+        """Only a local file can be mapped."""
         folder = cache_folder("stores", (self.fingerprint, self.tokenizer.size))
         shards = [entry["folder"] for entry in self.manifest["train"] + self.manifest["heldout"]]
         names = [TOKEN_COUNTS, *(f"{shard}/{name}.bin" for shard in shards for name in SHARD_FILES)]
-        folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder / LOCK_FILE):
-            if not all((folder / name).exists() for name in names):
-                console.say(f"Copying {self.path} to {folder}.")
-                buckets.download(self.path, folder, names)
+        buckets.download(self.path, folder, names)
         return folder
 
     def _open(self, entry: dict[str, Any]) -> Shard:

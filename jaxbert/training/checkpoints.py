@@ -12,6 +12,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from jaxbert.buckets import is_bucket
 from jaxbert.errors import RunError, UserError
 from jaxbert.folders import absolute
 from jaxbert.models.network import Params
@@ -143,7 +144,8 @@ class Checkpoints:
             with _quiet_orbax():
                 yield
         except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them
-            raise UserError(
+            may_pass = is_bucket(path) or jax.process_count() > 1  # it may be the network's fault, or a peer's
+            raise (RunError if may_pass else UserError)(
                 f"{path} cannot be read: {str(error)[:300]}\n"
                 "If a checkpoint is damaged, copy it again, or move it away to fall back on an earlier one."
             ) from error

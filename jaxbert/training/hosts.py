@@ -4,6 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxbert import console, libtpu
-from jaxbert.errors import UserError
+from jaxbert.errors import RunError, UserError, exit_code
 
 _PEER_SECONDS = 60  # of silence, after which a host counts as dead and ends the others
 _FAREWELL_SECONDS = 10
@@ -60,11 +61,11 @@ def together(action: Callable[[], _Value]) -> list[_Value]:
     try:
         outcome = {"value": action()}
     except (UserError, OSError) as error:
-        outcome = {"error": str(error)}
+        outcome = {"error": str(error), "is_mistake": exit_code(error) == 2}
     outcomes = gather(outcome)
     for host, outcome in enumerate(outcomes):
         if "error" in outcome:
-            raise UserError(f"On host {host}: {outcome['error']}")
+            raise (UserError if outcome["is_mistake"] else RunError)(f"On host {host}: {outcome['error']}")
     return [outcome["value"] for outcome in outcomes]
 
 
@@ -90,10 +91,10 @@ def require_alike(facts: Callable[[], Mapping[str, Any]]) -> None:
             )
 
 
-def leave_soon(exit_code: int) -> None:
+def leave_soon(code: int) -> None:
     """For a host that has failed. JAX would wait for the others to end too, while they wait for its next step."""
     if jax.distributed.is_initialized():
-        timer = threading.Timer(_FAREWELL_SECONDS, os._exit, [exit_code])
+        timer = threading.Timer(_FAREWELL_SECONDS, os._exit, [code])
         timer.daemon = True
         timer.start()
 
@@ -118,15 +119,28 @@ def _named(coordinator: str | None, num_processes: int | None, process_id: int |
 
 def _detected() -> dict[str, Any] | None:
     env = os.environ
-    if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        # JAX would give each task the GPU with its own number, even if it has its node or one GPU to itself.
-        visible = len(env.get("CUDA_VISIBLE_DEVICES", "").split(","))
-        shares_them = visible > 1 and tasks > int(env["SLURM_STEP_NUM_NODES"])
-        return {"cluster_detection_method": "slurm", "local_device_ids": None if shares_them else list(range(visible))}
-    if "tpu" in (env.get("JAX_PLATFORMS") or "tpu") and libtpu.has_chips() and libtpu.is_installed():
-        is_listed = "TPU_WORKER_HOSTNAMES" in env or "TPU_PROCESS_ADDRESSES" in env
-        return {"cluster_detection_method": "gketpu" if is_listed else "gcetpu"}
-    return None
+    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        return {"cluster_detection_method": "slurm", "local_device_ids": _gpus_of_this_task()}
+    if not ("tpu" in (env.get("JAX_PLATFORMS") or "tpu") and libtpu.has_chips() and libtpu.is_installed()):
+        return None
+    if not (workers := env.get("TPU_PROCESS_ADDRESSES") or env.get("TPU_WORKER_HOSTNAMES")):
+        return {"cluster_detection_method": "gcetpu"}
+    is_alone = "," not in workers and int(env.get("MEGASCALE_NUM_SLICES") or 1) == 1
+    return None if is_alone else {"cluster_detection_method": "gketpu"}
+
+
+def _gpus_of_this_task() -> list[int]:
+    """JAX would give each task the one GPU with its own number, and leave any others idle."""
+    env = os.environ
+    listed = env.get("CUDA_VISIBLE_DEVICES")
+    visible = len(listed.split(",") if listed else list(Path("/dev").glob("nvidia[0-9]*")))
+    if visible <= 1 or "SLURM_GPUS_PER_TASK" in env:
+        return list(range(visible))
+    tasks = -(-int(env["SLURM_STEP_NUM_TASKS"]) // int(env["SLURM_STEP_NUM_NODES"]))
+    if visible % tasks:
+        raise UserError(f"{tasks} tasks a node cannot share its {visible} GPUs. Use --ntasks-per-node {visible}.")
+    first = int(env["SLURM_LOCALID"]) * visible // tasks
+    return list(range(first, first + visible // tasks))
 
 
 def _connect(cluster: dict[str, Any]) -> None:
@@ -137,4 +151,4 @@ def _connect(cluster: dict[str, Any]) -> None:
     except (RuntimeError, ValueError) as error:
         # A lone TPU machine has no list of workers. If there are others after all, `join` finds out.
         if cluster["cluster_detection_method"] != "gcetpu":
-            raise UserError(f"The hosts could not connect: {error}") from None
+            raise RunError(f"The hosts could not connect: {error}") from None

@@ -77,12 +77,13 @@ class Loop:
                 vote, vote_before = int(_GO_ON if vote_before is None else vote_before), outcome.vote
                 wish, done = vote if hosts.count() > 1 else self._wish(), step + 1
                 is_planned = done % save_every == 0 or done == train.steps
-                evaluates = is_planned or (done % self._course.evaluate_every == 0 and wish != _STOP)
+                evaluates = is_planned or done % self._course.evaluate_every == 0
                 if evaluates or wish or done % train.log_every == 0:
                     self._log(window, done)
                     scores = self.evaluate(state, first + done) if evaluates else {}
                     if is_planned or wish:
-                        self._save(state, first + done, scores)
+                        # Which checkpoint is best must not depend on the clock.
+                        self._save(state, first + done, scores if is_planned else {})
                         vote_before = None
                     window = _Window()
                 if wish == _STOP:

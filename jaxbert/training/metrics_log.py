@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxbert import buckets
-from jaxbert.errors import UserError
+from jaxbert import buckets, console
+from jaxbert.errors import RunError, UserError
 from jaxbert.folders import write_whole
 from jaxbert.training import hosts
 
@@ -63,7 +63,10 @@ class _Files(MetricsLog):
         for name, value in values.items():
             self._events.add_scalar(f"{split}/{name}", value, step)
         if time.monotonic() - self._flushed > _FLUSH_SECONDS:
-            self.flush()
+            try:
+                self.flush()
+            except RunError as error:  # only the one before a save must succeed
+                console.warn(str(error))
 
     def flush(self) -> None:
         self._events.flush()
@@ -75,7 +78,7 @@ class _Files(MetricsLog):
         self._copy()
 
     def _copy(self) -> None:
+        self._flushed = time.monotonic()
         if self._local != self._folder:
             events = (f"tensorboard/{file.name}" for file in (self._local / "tensorboard").iterdir())
             buckets.upload(self._local, self._folder, [METRICS, *events])
-        self._flushed = time.monotonic()

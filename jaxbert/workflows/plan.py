@@ -1,8 +1,9 @@
 """`jaxbert plan`: settings that fit some hardware, and what the run will cost, with no accelerator at hand."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import loky
 
@@ -35,6 +36,13 @@ class Split:
     def overrides(self) -> list[str]:
         axes = [f"mesh.{axis}={size}" for axis, size in self.mesh]
         return [*axes, f"train.accumulation={self.accumulation}", f"speed.remat={self.remat}"]
+
+
+class Trial(NamedTuple):
+    split: Split
+    needed: float
+    fits: bool
+    step: TrainStep
 
 
 def plan(
@@ -77,25 +85,16 @@ def _plan(
 def fit(
     run: ImaginedRun, hardware: Hardware, overrides: Overrides, utilisation: float
 ) -> tuple[dict[str, Any], TrainStep | None]:
-    """The plan, and for a TPU the step that was compiled last. It changes what this process compiles for."""
+    """The plan, and for a TPU its compiled step. It changes what this process compiles for."""
     PLANNED_PLATFORM.set("tpu" if hardware.is_tpu else "gpu")
     footprints = {remat: Footprint.of(run.objective(remat), run.batch) for remat in _remats(run, overrides)}
     splits = list(_splits(run, hardware, overrides, footprints))
     limit, step = hardware.chip.memory_gib * GIB, None
     split = _first_within(splits, limit * _ROOM_USED)
     needed, fits = split.expected, split.expected <= limit
-    for _ in range(_MOST_COMPILATIONS if hardware.is_tpu else 0):
-        console.say(f"Compiling for {hardware.chips:,} x {hardware.name}: {' '.join(split.overrides())}")
-        train = run.settings.train.model_copy(update={"accumulation": split.accumulation})
-        mesh = Mesh(split.mesh, hardware.imagined_devices())
-        step = TrainStep(run.objective(split.remat), train, run.settings.optimizer, mesh)
-        needed, fits = compiled_bytes(step, run.batch)
-        tried, splits = split, [other for other in splits if other.expected < split.expected]
-        if (fits and needed <= limit * _ROOM_USED) or not splits:
-            break
-        split = _first_within(splits, tried.expected * limit * _ROOM_USED / max(needed, limit))
-    else:
-        split = tried if hardware.is_tpu else split
+    if hardware.is_tpu:
+        trials = list(itertools.islice(_trials(run, hardware, splits), _MOST_COMPILATIONS))
+        split, needed, fits, step = next((trial for trial in reversed(trials) if trial.fits), trials[-1])
     if not fits:
         console.warn("It does not fit. Try more chips, a smaller batch or shorter rows, or free what you have fixed.")
     tokens, flops = run.work()
@@ -115,6 +114,24 @@ def fit(
         "overrides": split.overrides(),
     }
     return result, step
+
+
+def _trials(run: ImaginedRun, hardware: Hardware, splits: list[Split]) -> Iterator[Trial]:
+    """Compiles ever leaner splits until one leaves room. Each corrects the arithmetic for the next."""
+    limit = hardware.chip.memory_gib * GIB
+    room = limit * _ROOM_USED
+    while splits:
+        split = _first_within(splits, room)
+        console.say(f"Compiling for {hardware.chips:,} x {hardware.name}: {' '.join(split.overrides())}")
+        train = run.settings.train.model_copy(update={"accumulation": split.accumulation})
+        mesh = Mesh(split.mesh, hardware.imagined_devices())
+        step = TrainStep(run.objective(split.remat), train, run.settings.optimizer, mesh)
+        needed, fits = compiled_bytes(step, run.batch)
+        yield Trial(split, needed, fits, step)
+        if fits and needed <= limit * _ROOM_USED:
+            return
+        splits = [other for other in splits if other.expected < split.expected]
+        room = split.expected * limit * _ROOM_USED / max(needed, limit)
 
 
 def _remats(run: ImaginedRun, overrides: Overrides) -> list[str]:

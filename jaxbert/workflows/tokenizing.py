@@ -41,7 +41,9 @@ class Job:
     record: dict[str, Any]
 
     def is_done_in(self, folder: Path) -> bool:
-        return (folder / MANIFEST).exists() and read_store_manifest(folder).get("attempt") == self._attempt()
+        """A share counts whichever machine made it."""
+        key, value = ("request", self._request()) if self.part else ("attempt", self._attempt())
+        return (folder / MANIFEST).exists() and read_store_manifest(folder).get(key) == value
 
     def write(self, folder: Path) -> None:
         splitter, attempt = Splitter(self.language, self.dictionary), self._attempt()

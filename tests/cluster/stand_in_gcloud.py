@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 CLOUD = Path(os.environ["CLOUD"])
@@ -21,6 +22,8 @@ def shell(home, command, port):
 
 
 def main(words):
+    if words[0] == "config":
+        return print(os.environ.get("ACCOUNT", "ours@example.org"))
     with (CLOUD / "calls.jsonl").open("a") as calls:
         calls.write(json.dumps(words) + "\n")
     _, _, group, verb, *names = (word for word in words if not word.startswith("--"))
@@ -40,15 +43,19 @@ def main(words):
         sys.exit("ERROR: NOT_FOUND")
     elif (group, verb) == ("queued-resources", "describe"):
         now, node = state.read_text(), {"labels": json.loads((folder / "labels").read_text())}
-        print(json.dumps({"state": {"state": now}, "tpu": {"nodeSpec": [{"node": node}]}}))
+        now, _, initiator = now.partition(" by ")
+        print(json.dumps({"state": {"state": now, "stateInitiator": initiator}, "tpu": {"nodeSpec": [{"node": node}]}}))
         if now in NEXT_STATE:
             state.write_text(NEXT_STATE[now])
     elif verb == "delete":
-        shutil.rmtree(folder)
-    elif state.read_text() != "ACTIVE":
-        sys.exit("ERROR: the node cannot be reached")
+        state.write_text("SUSPENDING by USER")
+        time.sleep(float(os.environ.get("DELETING_SECONDS", 0)))
+        shutil.rmtree(folder.rename(CLOUD / "deleted"))
     elif verb == "describe":
-        print(json.dumps({"networkEndpoints": [{}] * WORKERS}))
+        node = "PREEMPTED" if (folder / "preempted").exists() else "READY"
+        print(json.dumps({"state": node, "networkEndpoints": [{}] * WORKERS}))
+    elif state.read_text() != "ACTIVE" or (folder / "preempted").exists() or (CLOUD / "no-ssh").exists():
+        sys.exit("ERROR: the node cannot be reached")
     elif verb == "scp":
         for home in homes:
             shutil.copy(names[0], home)

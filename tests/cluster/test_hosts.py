@@ -10,7 +10,7 @@ import jaxbert
 from jaxbert.runs.weights import open_weights
 from jaxbert.training.metrics_log import read_metrics
 from tests import task_files
-from tests.processes import PATIENCE, wait_for
+from tests.processes import wait_for
 from tests.systems import UNEVEN
 from tests.tiny import NO_DROPOUT, TINY, as_arguments, tiny
 
@@ -66,7 +66,7 @@ def test_a_silent_host_ends_the_other(store, tmp_path, processes):
     leader, other = processes.hosts(command, command, JAXBERT_PEER_SECONDS="10")
     wait_for(lambda: losses(tmp_path / "run"), leader, other)
     other.send_signal(signal.SIGSTOP)  # as when its machine vanishes, no connection is closed
-    assert leader.wait(PATIENCE) not in (0, 2)
+    assert leader.wait(45) not in (0, 2)  # and so sooner than by default
 
 
 def test_fine_tuning_distilling_and_scoring_on_two_hosts_equal_one(bert_run, tmp_path, processes):

@@ -58,8 +58,8 @@ class Cloud:
                     os.kill(int(file.read_text()), signal.SIGKILL)
 
     def preempt(self):
+        (self.folder / "pod/preempted").touch()
         self.kill_workers()
-        (self.folder / "pod/state").write_text("SUSPENDED")
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_a_run_outlives_its_launcher_and_a_preemption(cloud, processes, store, b
 
 
 def test_arguments_arrive_unchanged_and_a_mistake_is_not_tried_again(cloud):
-    assert "Error: wrong" in cloud.run(*AWKWARD, PROGRAM="echo Error: wrong; exit 2").ends_with(2).err
+    assert "Error: wrong" in cloud.run(*AWKWARD, PROGRAM="echo Error: wrong >&2; exit 2").ends_with(2).err
     assert (cloud.folder / "arguments").read_text().split("\0")[5:-1] == AWKWARD
     assert cloud.starts() == 2 and not (cloud.folder / "pod").exists()
 
@@ -115,7 +115,8 @@ def test_a_failed_request_is_cleared_away(cloud):
 
 
 def test_only_its_own_slice_is_used_or_deleted(cloud):
-    cloud.run(flags=["--keep"], PROGRAM="exit 0").ends_with(0)
+    assert cloud.run(flags=["--keep"], PROGRAM="echo result; exit 0").ends_with(0).out == "result\n" * 2
+    assert "left alone" in cloud.launch("delete", ACCOUNT="theirs@example.org").ends_with(2).err
     assert "not this command's" in cloud.run("train.seed=1").ends_with(2).err
     labels = cloud.folder / "pod/labels"
     ours = labels.read_text()
@@ -128,14 +129,27 @@ def test_only_its_own_slice_is_used_or_deleted(cloud):
 
 
 def test_deleting_lets_the_run_save_and_ends_its_launcher(cloud):
-    program = """trap 'echo >>"$CLOUD/saved"; sleep 1; exit 143' TERM; echo ready; while sleep 0.1; do :; done"""
-    watching = cloud.run(flags=["--poll-seconds=5"], PROGRAM=program, FIRST_STATE="ACTIVE")
+    program = """trap 'echo >>"$CLOUD/saved"; sleep 1; exit 143' TERM; echo ready >&2; while sleep 0.1; do :; done"""
+    watching = cloud.run(PROGRAM=program, FIRST_STATE="ACTIVE")
     wait_for(lambda: cloud.logs().count("ready") == 2, watching)
-    watching.send_signal(signal.SIGSTOP)
-    cloud.launch("delete").ends_with(0)
-    watching.send_signal(signal.SIGCONT)
+    cloud.launch("delete", DELETING_SECONDS="3").ends_with(0)
     assert "has been deleted" in watching.ends_with(2).err
-    assert (cloud.folder / "saved").read_text() == "\n\n" and cloud.calls("create") == 1
+    assert (cloud.folder / "saved").read_text().startswith("\n\n") and cloud.calls("create") == 1
+
+
+def test_a_watcher_waits_out_lost_ssh_replaces_a_suspended_slice_and_leaves_anothers(cloud):
+    watching = cloud.run(flags=["--retries=0"], PROGRAM="exec sleep 600", FIRST_STATE="ACTIVE")
+    wait_for(lambda: "Started" in watching.err, watching)
+    (cloud.folder / "no-ssh").touch()
+    wait_for(lambda: watching.err.count("cannot be reached") > 12, watching)
+    (cloud.folder / "no-ssh").unlink()
+    assert not cloud.calls("delete")
+    cloud.kill_workers()
+    (cloud.folder / "pod/state").write_text("SUSPENDED by SERVICE")
+    wait_for(lambda: watching.err.count("Started") == 2, watching)
+    (cloud.folder / "labels").write_text("{}")
+    (cloud.folder / "labels").replace(cloud.folder / "pod/labels")
+    assert "not this command's" in watching.ends_with(2).err and cloud.calls("delete") == 1
 
 
 def test_a_local_run_folder_is_refused_before_anything_is_created(cloud):
@@ -155,11 +169,11 @@ def test_every_flag_is_one_that_the_real_gcloud_has(cloud):
     verbs = set()
     for words in (shlex.split(line) for launch in launches for line in launch.ends_with(0).out.splitlines()):
         command = root
-        for word in words[1:5]:
+        for word in words[1:5] if words[1] == "compute" else words[1:3]:
             command = command["commands"][word]
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= {
             *root["flags"],
             *command["flags"],
         }
         verbs.add(" ".join(words[3:5]))
-    assert len(verbs) == 6 and not (cloud.folder / "calls.jsonl").exists()
+    assert len(verbs) == 7 and not (cloud.folder / "calls.jsonl").exists()

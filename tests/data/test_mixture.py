@@ -102,7 +102,7 @@ def test_what_cannot_be_mixed_is_refused(pair, stores):
     ):
         with pytest.raises(UserError, match=message):
             open_data(data)
-    with pytest.raises(UserError, match="no strip of its own"):
+    with pytest.raises(UserError, match="whole strips give it"):
         TrainingFeed(
-            open_data({first: 1, second: 99}), RowsConfig(layout="strips"), MaskingConfig(), [Phase(0, 16)], 4, 0
+            open_data({first: 99, second: 1}), RowsConfig(layout="strips"), MaskingConfig(), [Phase(0, 16)], 4, 0
         )

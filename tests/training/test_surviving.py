@@ -1,7 +1,8 @@
 """Signals, the timer and failed saves, on one host."""
 
+import contextlib
 import errno
-import json
+import os
 import signal
 
 import jax
@@ -10,6 +11,7 @@ import pytest
 from orbax.checkpoint import StandardCheckpointHandler
 
 import jaxbert
+from jaxbert import libtpu
 from jaxbert.errors import RunError
 from jaxbert.runs.weights import open_weights
 from jaxbert.training import hosts
@@ -52,8 +54,9 @@ def test_a_signal_in_one_seeds_last_step_does_not_go_unheeded(bert_run, tmp_path
     assert open_weights(tmp_path / "run").step == 1 and not (tmp_path / "run/seed-1").exists()
 
 
-def test_the_timer_saves_without_changing_which_is_best(store, tmp_path):
-    timed = {"train.steps": 3, "checkpoint.minutes": 1e-9, "checkpoint.keep": None}
+def test_the_timer_saves_without_changing_which_is_best(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(Loop, "evaluate", lambda self, state, done: {"loss": done})
+    timed = {"train.steps": 3, "checkpoint.minutes": 1e-9, "checkpoint.keep": None, "evaluation.every": 1}
     jaxbert.pretrain("bert/smoke", store.path, tmp_path, TINY | timed)
     checkpoints = Checkpoints(tmp_path / "checkpoints")
     assert (checkpoints.steps(), checkpoints.best_step()) == ([1, 2, 3], 3)
@@ -75,19 +78,32 @@ def test_a_save_that_fails_in_the_background_fails_the_run(store, tmp_path, monk
 
 
 @pytest.mark.parametrize(
-    ("environment", "expected"),
+    ("tasks", "visible", "expected"),
+    [(8, "0,1,2,3", [1]), (4, "0,1,2,3", [2, 3]), (16, "5", [0]), (6, "0,1,2,3", "cannot share")],
+)
+def test_slurm_tasks_leave_no_gpu_idle(monkeypatch, tasks, visible, expected):
+    step = {"SLURM_STEP_NUM_TASKS": str(tasks), "SLURM_STEP_NUM_NODES": "2", "SLURM_LOCALID": "1"}
+    monkeypatch.setattr(os, "environ", step | {"CUDA_VISIBLE_DEVICES": visible})
+    with pytest.raises(jaxbert.UserError, match=expected) if isinstance(expected, str) else contextlib.nullcontext():
+        assert hosts._detected()["local_device_ids"] == expected
+
+
+@pytest.mark.parametrize(
+    ("has_chips", "environment", "method"),
     [
-        ({"SLURM_NTASKS": "8"}, None),  # an allocation, with no srun
-        ({"SLURM_STEP_NUM_TASKS": "16", "SLURM_STEP_NUM_NODES": "2", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}, "null"),
-        ({"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2", "CUDA_VISIBLE_DEVICES": "4,5"}, "[0, 1]"),
-        ({"SLURM_STEP_NUM_TASKS": "16", "SLURM_STEP_NUM_NODES": "2", "CUDA_VISIBLE_DEVICES": "3"}, "[0]"),
+        (False, {"SLURM_NTASKS": "8", "TPU_WORKER_HOSTNAMES": "a,b"}, None),  # an allocation, with no srun
+        (True, {"JAX_PLATFORMS": "cpu"}, None),
+        (True, {}, "gcetpu"),
+        (True, {"TPU_WORKER_HOSTNAMES": "a"}, None),
+        (True, {"TPU_WORKER_HOSTNAMES": "a,b"}, "gketpu"),
+        (True, {"TPU_WORKER_HOSTNAMES": "a", "MEGASCALE_NUM_SLICES": "2"}, "gketpu"),
     ],
 )
-def test_a_slurm_task_leaves_no_gpu_of_its_own_idle(monkeypatch, environment, expected):
-    for name, value in environment.items():
-        monkeypatch.setenv(name, value)
-    found = hosts._detected()
-    assert (found and json.dumps(found["local_device_ids"])) == expected
+def test_only_a_machine_with_a_tpu_looks_for_its_slice(monkeypatch, has_chips, environment, method):
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(libtpu, "has_chips", lambda: has_chips)
+    monkeypatch.setattr(libtpu, "is_installed", lambda: True)
+    assert (hosts._detected() or {}).get("cluster_detection_method") == method
 
 
 @pytest.mark.parametrize(
