@@ -28,7 +28,11 @@ def local_path(path: PathLike) -> Path:
 
 def any_path(path: PathLike) -> Path:
     """Local, or gs://."""
-    return buckets.bucket_path(str(path)) if buckets.is_bucket(path) else local_path(path)
+    if buckets.is_bucket(path):
+        return buckets.bucket_path(str(path))
+    if "://" in str(path):
+        raise UserError(f"{path} is a URL, and only local and gs:// paths work. Mount it as a folder.")
+    return local_path(path)
 
 
 def absolute(path: Path) -> Path:

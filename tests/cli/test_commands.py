@@ -74,7 +74,7 @@ def test_the_demo_runs_and_resumes(run, tmp_path, monkeypatch):
     [
         (["prepare", "no[bold]such.txt", "--out", "data"], "no[bold]such.txt"),
         (["pretrain", "bert/smoke", "--data", "missing", "--out", "run"], "missing is not prepared data"),
-        (["evaluate", "run", "--data", "a", "--data", "b"], "more than once"),
+        (["evaluate", "run", "--data", "a", "--process-id", "1"], "Give all three"),
         (["prepare", "a", "--out", "data", "--heldout", "dev/1", "dev/2"], "dev/2 would be trained on"),
         (["configs", "bert/base", "steps"], "key=value"),
         (["fill-mask", "./missing", "[MASK]"], "no run or model folder"),

@@ -123,7 +123,7 @@ def test_memory_past_the_limit_is_not_saved_and_resuming_says_so(store, tmp_path
     with stopping_after(3):
         SYSTEMS["xlnet"].train(store, tmp_path / "unsaved", run | {"checkpoint.max_memory_gb": 1e-4})
     assert [(tmp_path / name / "checkpoints/2/memory").exists() for name in ("saved", "unsaved")] == [True, False]
-    assert "will not be saved" in capsys.readouterr().err
+    assert "and is not saved" in capsys.readouterr().err
     SYSTEMS["xlnet"].train(store, tmp_path / "unsaved", run)
     assert "starts empty" in capsys.readouterr().err
     saved, unsaved = ([line["loss"] for line in read_metrics(tmp_path / name)] for name in ("saved", "unsaved"))

@@ -52,7 +52,7 @@ def test_a_token_across_two_chinese_words_joins_them_and_is_counted():
     tokenizer = KINDS["unigram"].train(Request(["们研"] * 50 + ["x们研x"] * 50, Counter("我们研究模型x"), 30))
     tokens = Encoder(tokenizer, Splitter())([Passage(0, ["我们研究模型"], True)])
     assert groups(tokenizer, tokens, np.flatnonzero(tokens.word_starts)) == ["我们研究", "模型"]
-    assert tokens.straddling == 1
+    assert len(tokens.straddling) == 1
 
 
 @ALL_KINDS

@@ -29,14 +29,14 @@ TERMS = ("embedding_loss", "hidden_loss", "attention_loss")
 def test_a_copy_of_the_teacher_has_nothing_to_learn_and_the_teacher_does_not_move(
     bert_run, store, tmp_path, monkeypatch
 ):
-    last, run = [], Loop.run
-    monkeypatch.setattr(Loop, "run", lambda *arguments: last.append(run(*arguments)))
+    last, save = [], Loop._save
+    monkeypatch.setattr(Loop, "_save", lambda self, state, *rest: (last.append(state), save(self, state, *rest)))
     noisy = GENERAL | {"model.dropout": 0.3}
     result = jaxbert.distill("tinybert/smoke", bert_run, tmp_path, noisy, data=store.path, init=bert_run)
     start = read_metrics(tmp_path)[0]
     assert [start[term] for term in TERMS] == [0, 0, 0] and all(result["heldout"][term] > 0 for term in TERMS)
     jax.tree.map(
-        np.testing.assert_array_equal, last[0].frozen["teacher"]["encoder"], open_weights(bert_run).params["encoder"]
+        np.testing.assert_array_equal, last[-1].frozen["teacher"]["encoder"], open_weights(bert_run).params["encoder"]
     )
     student = open_weights(tmp_path)
     assert (list(student.params), list(student.aids)) == (["encoder"], ["projections"])

@@ -194,4 +194,4 @@ class TestRefusals:
         with sole_writer(tmp_path), pytest.raises(UserError, match="Another process"):
             jaxbert.pretrain("bert/smoke", store.path, tmp_path, TINY)
         with pytest.raises(UserError, match="URL"):
-            jaxbert.pretrain("bert/smoke", store.path, "gs://bucket/run", TINY)
+            jaxbert.pretrain("bert/smoke", store.path, "s3://bucket/run", TINY)
