@@ -20,9 +20,11 @@ def attend(
     query, key, value = (nn.with_logical_constraint(x, ("batch", None, "heads", None)) for x in (query, key, value))
     seer, seen = example_numbers[:, None, :, None], example_numbers[:, None, None, :]
     visible = (seen != 0) & ((seer == seen) | (seer == 0))
-    scores = jnp.einsum(
-        "bqhd,bkhd->bhqk", query * query.shape[-1] ** -0.5, key, precision=precision, preferred_element_type=jnp.float32
-    )
     # Finite, so that a row of nothing but padding gives no NaN.
-    weights = jax.nn.softmax(jnp.where(visible, scores, -1e30)).astype(value.dtype)
+    weights = jax.nn.softmax(jnp.where(visible, scores(query, key, precision), -1e30)).astype(value.dtype)
     return jnp.einsum("bhqk,bkhd->bqhd", dropout(weights), value, precision=precision)
+
+
+def scores(query: Array, key: Array, precision: jax.lax.Precision | None) -> Float[Array, "rows heads length length"]:
+    scaled = query * query.shape[-1] ** -0.5
+    return jnp.einsum("bqhd,bkhd->bhqk", scaled, key, precision=precision, preferred_element_type=jnp.float32)

@@ -24,6 +24,11 @@ from jaxbert.training.tally import Totals
 
 Yardstick = Mapping[str, Mapping[str, Any]]
 _Network = TypeVar("_Network", bound=NetworkConfig)
+_LEAST_GAIN = 0.1  # nats under the baseline, which any head that uses context manages
+
+
+def ignores_context(scores: Mapping[str, float]) -> bool:
+    return "masked_loss" in scores and scores["masked_loss"] > scores["unigram_loss"] - _LEAST_GAIN
 
 
 @dataclass(frozen=True)

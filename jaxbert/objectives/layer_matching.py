@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxbert.models.attention import scores
 from jaxbert.models.bert import BertConfig, Tap
 from jaxbert.models.layers import INITIALIZERS, dense
 from jaxbert.models.network import Ids, Params, SpeedConfig, apply
@@ -83,10 +84,7 @@ class LayerMatching:
         return dense(width, ("embed", "head"), init, self.speed, "projection")
 
     def _scores(self, tap: Tap) -> jax.Array:
-        query = tap.query * tap.query.shape[-1] ** -0.5
-        return jnp.einsum(
-            "bqhd,bkhd->bhqk", query, tap.key, precision=self.speed.precision, preferred_element_type=jnp.float32
-        )
+        return scores(tap.query, tap.key, self.speed.precision)
 
 
 def _see_each_other(example_numbers: Ids) -> jax.Array:

@@ -18,14 +18,13 @@ from jaxbert.models.dropout import scrambled
 from jaxbert.models.electra import ElectraConfig
 from jaxbert.models.network import NetworkConfig, Params
 from jaxbert.objectives import detection
-from jaxbert.objectives.base import ObjectiveConfig, Setup, TokenPrediction
+from jaxbert.objectives.base import ObjectiveConfig, Setup, TokenPrediction, ignores_context
 from jaxbert.objectives.masked_lm import MaskedLMConfig, at, encode
 from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.training.objective import Result
 from jaxbert.training.tally import Tally, Totals
 
 _LEAST_AUC = 0.55
-_LEAST_GAIN = 0.1  # nats under the baseline
 
 
 class ReplacedTokenConfig(ObjectiveConfig):
@@ -111,7 +110,7 @@ class ReplacedToken(TokenPrediction[ElectraConfig]):
             found.append(
                 f"The discriminator may have collapsed: its AUC is {heldout['auc']:.3f}, and a constant gets 0.5."
             )
-        if "masked_loss" in heldout and heldout["masked_loss"] > heldout["unigram_loss"] - _LEAST_GAIN:
+        if ignores_context(heldout):
             found.append(
                 "The generator does no better than word frequencies, so its samples teach the discriminator little, "
                 "whatever the AUC."

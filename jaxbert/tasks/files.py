@@ -6,9 +6,6 @@ from jaxbert import buckets
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, any_path, cache_folder
 from jaxbert.text import tfds
-from jaxbert.text.tfds import DEV, TRAIN
-
-__all__ = ["DEV", "TRAIN", "task_file"]
 
 
 def task_file(source: PathLike, usual_split: str) -> Path:

@@ -14,7 +14,8 @@ from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.tasks import task_name
 from jaxbert.tasks.examples import file_options
-from jaxbert.tasks.files import DEV, TRAIN, task_file
+from jaxbert.tasks.files import task_file
+from jaxbert.text.tfds import DEV, TRAIN
 from jaxbert.training import hosts
 from jaxbert.workflows import training
 from jaxbert.workflows.config_files import Overrides

@@ -17,7 +17,8 @@ from jaxbert.runs.folder import Sections
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.settings import Settings
 from jaxbert.tasks.examples import file_options
-from jaxbert.tasks.files import DEV, task_file
+from jaxbert.tasks.files import task_file
+from jaxbert.text.tfds import DEV
 from jaxbert.training import hosts
 from jaxbert.training.evaluation import Evaluator, HeldoutConfig
 from jaxbert.training.mesh import Mesh, MeshConfig

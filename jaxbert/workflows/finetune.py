@@ -14,8 +14,9 @@ from jaxbert.tasks import task_name
 from jaxbert.tasks.base import Task
 from jaxbert.tasks.batches import ShuffledBatches
 from jaxbert.tasks.examples import FileOptions, file_options
-from jaxbert.tasks.files import DEV, TRAIN, task_file
+from jaxbert.tasks.files import task_file
 from jaxbert.tasks.fine_tuning import FineTuning
+from jaxbert.text.tfds import DEV, TRAIN
 from jaxbert.training import hosts
 from jaxbert.workflows import training
 from jaxbert.workflows.config_files import Overrides

@@ -9,13 +9,12 @@ from jaxbert.data.store import Data
 from jaxbert.folders import PathLike
 from jaxbert.hub.release import PARTS
 from jaxbert.models.network import NetworkConfig, Params
+from jaxbert.objectives.base import ignores_context
 from jaxbert.runs.folder import RunFolder
 from jaxbert.runs.growing import grown
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.text.new_words import added_words
 from jaxbert.text.tokenizer import Tokenizer
-
-_LEAST_GAIN = 0.1  # nats under the baseline, which any head that uses context manages
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Origin:
 
     def judge(self, scores: Mapping[str, float]) -> None:
         """Some releases were saved with a random head under the right names."""
-        if "masked_loss" in scores and scores["masked_loss"] > scores["unigram_loss"] - _LEAST_GAIN:
+        if ignores_context(scores):
             console.warn(
                 f"At step 0, {self.name} has a masked_loss of {scores['masked_loss']:.2f}, and word frequencies "
                 f"alone give {scores['unigram_loss']:.2f}. Its head is new or worthless, or the text is far from what "

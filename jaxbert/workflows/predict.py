@@ -12,7 +12,8 @@ from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.settings import Settings
 from jaxbert.tasks.base import Prediction, Task
 from jaxbert.tasks.examples import Examples, FileOptions, file_options
-from jaxbert.tasks.files import DEV, task_file
+from jaxbert.tasks.files import task_file
+from jaxbert.text.tfds import DEV
 from jaxbert.training import hosts
 from jaxbert.training.mesh import Mesh, MeshConfig
 from jaxbert.training.train_config import BatchConfig
