@@ -13,7 +13,7 @@ from jaxbert.data import store_writer
 from jaxbert.data.store import Store
 from jaxbert.tasks import TASKS, task_defaults
 from jaxbert.tasks.examples import FileOptions
-from jaxbert.tasks.files import DEV, task_file
+from jaxbert.tasks.files import task_file
 from jaxbert.text import tfds, workers
 from jaxbert.text.encoding import Encoder
 from tests import corpora
@@ -174,6 +174,6 @@ def test_glue_and_squad_are_read_with_tfdss_own_features(library, monkeypatch, t
     }[task]
     builder = library.builder_cls(name.partition("/")[0])
     monkeypatch.setattr(builder, "_split_generators", lambda self, _: {"validation": iter([(0, record)])})
-    file = task_file(f"tfds:{name}", DEV)
+    file = task_file(f"tfds:{name}", tfds.DEV)
     (example,) = TASKS[task].parse("task", task_defaults(task)).read(file, FileOptions(), labelled=True).rows
     assert (example.texts, example.answer) == (("a", record.get("context", "b")), expected)
