@@ -38,4 +38,7 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	@# Not every platform and index has the TPU compiler. The pin keeps pip from trying every older JAX.
+	$(BIN)/pip install --quiet "jax[tpu]==$$($(BIN)/python -c 'import jax; print(jax.__version__)')" \
+		|| echo "libtpu is not available, so the tests that compile for a TPU will be skipped."
 	touch .venv/.base $@

@@ -14,21 +14,16 @@ PARTS = ("training", "loader", "prepare")
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", choices=PARTS)
-    parser.add_argument("--shape", choices=training.SHAPES, default="small")
-    parser.add_argument("--rows", type=int, help="rows in a batch; a GPU needs more than the shape's 32")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=8, help="timed steps in a round")
+    parser.add_argument("--training", nargs="+", choices=training.COMPARISONS, default=list(training.COMPARISONS))
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--text", type=Path, help="a corpus file for `prepare`, in place of generated text")
     parser.add_argument("--sst2", type=Path, help="a folder with SST-2; times fine-tuning, and nothing else")
     options = parser.parse_args()
-    shape = training.SHAPES[options.shape]
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         os.environ["JAXBERT_CACHE"] = str(scratch / "cache")
         parts = {
-            "training": training.run(
-                scratch, shape._replace(rows=options.rows or shape.rows), options.rounds, options.steps
-            ),
+            "training": training.run(scratch, options.training, options.rounds),
             "finetuning": finetuning.run(options.sst2, options.rounds),
             "loader": loader.run(scratch),
             "prepare": preparing.run(scratch, options.text, options.rounds),

@@ -20,7 +20,9 @@ class Built:
 
     @functools.cached_property
     def step(self):
-        return TrainStep(self.objective, self.config.train, self.config.optimizer, Mesh(self.config.mesh))
+        return TrainStep(
+            self.objective, self.config.train, self.config.optimizer, Mesh(self.config.mesh), self.config.speed
+        )
 
     def rows(self, step=0):
         return self.feed.batch(step, np.arange(self.config.train.batch_size))

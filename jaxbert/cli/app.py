@@ -12,7 +12,7 @@ import typer
 import jaxbert
 from jaxbert import console
 from jaxbert.cli import show
-from jaxbert.cli.cluster import on_many_hosts
+from jaxbert.cli.cluster import on_many_hosts, set_up_jax
 from jaxbert.errors import UserError, exit_code
 
 app = typer.Typer(
@@ -67,6 +67,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Train a small RoBERTa on Python's own documentation, with no download."""
+    set_up_jax()
     _print(jaxbert.demo(out, overrides or ()), as_json, show.demo)
 
 
@@ -117,10 +118,11 @@ def pretrain(
     out: Annotated[str, _option("RUN", "The run folder.")],
     overrides: Overrides = None,
     init: Annotated[str | None, _option("MODEL", "Continue from this model, which gives the network.")] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Trace a few steps into RUN/profile.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a model. The same command again resumes it."""
-    result = jaxbert.pretrain(config, data, out, overrides or (), init=init)
+    result = jaxbert.pretrain(config, data, out, overrides or (), init=init, profile=profile)
     _print(result, as_json, lambda result: console.say(f"Step {result['step']:,} is saved in {out}."))
 
 

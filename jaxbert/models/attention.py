@@ -1,30 +1,22 @@
-"""Multi-head attention that keeps packed examples apart."""
+"""Multi-head attention that keeps packed examples apart, by whichever kernel suits."""
 
-from collections.abc import Callable
+from flax import linen as nn
 
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxbert.models import kernel_choice
+from jaxbert.models.dropout import Dropout
+from jaxbert.models.fused_attention import FUSED, on_each_device
+from jaxbert.models.layers import at
+from jaxbert.models.network import Ids, SpeedConfig
+from jaxbert.models.plain_attention import Heads, Sight, plain
 
 
 def attend(
-    query: Float[Array, "rows length heads width"],
-    key: Float[Array, "rows length heads width"],
-    value: Float[Array, "rows length heads width"],
-    example_numbers: Int[Array, "rows length"],
-    dropout: Callable[[Array], Array],
-    precision: jax.lax.Precision | None,
-) -> Float[Array, "rows length heads width"]:
-    """A token sees its own example. Padding, numbered 0, is seen by nothing."""
+    query: Heads, key: Heads, value: Heads, sight: Sight, dropout: Dropout, speed: SpeedConfig, columns: Ids | None
+) -> Heads:
+    """What each token, or only those at `columns`, gathers from its own example. That of padding means nothing."""
     query, key, value = (nn.with_logical_constraint(x, ("batch", None, "heads", None)) for x in (query, key, value))
-    seer, seen = example_numbers[:, None, :, None], example_numbers[:, None, None, :]
-    visible = (seen != 0) & ((seer == seen) | (seer == 0))
-    # Finite, so that a row of nothing but padding gives no NaN.
-    weights = jax.nn.softmax(jnp.where(visible, scores(query, key, precision), -1e30)).astype(value.dtype)
-    return jnp.einsum("bhqk,bkhd->bqhd", dropout(weights), value, precision=precision)
-
-
-def scores(query: Array, key: Array, precision: jax.lax.Precision | None) -> Float[Array, "rows heads length length"]:
-    scaled = query * query.shape[-1] ** -0.5
-    return jnp.einsum("bqhd,bkhd->bhqk", scaled, key, precision=precision, preferred_element_type=jnp.float32)
+    obstacle = "model.attention_dropout is not 0" if dropout.is_active() else None
+    choice = kernel_choice.choose(speed, query.shape[1], query.shape[3], sight.is_unpacked, obstacle)
+    if choice.kernel in FUSED:
+        return at(columns, on_each_device(FUSED[choice.kernel], query, key, value, sight))
+    return plain(query, key, value, sight, dropout, speed.precision, columns)

@@ -8,13 +8,25 @@ import jax
 import jax.numpy as jnp
 from pydantic import PositiveInt
 
-from jaxbert.errors import UserError
 from jaxbert.models import neighbour_init
 from jaxbert.models.attention import attend
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.heads import Classifier, MaskedLMHead, Pooler
-from jaxbert.models.layers import ACTIVATIONS, INITIALIZERS, Axes, Initializer, dense, layer_norm, look_up, shard_rows
-from jaxbert.models.network import Hidden, Ids, NetworkConfig, Params, SpeedConfig, Tokens, apply
+from jaxbert.models.layers import (
+    ACTIVATIONS,
+    INITIALIZERS,
+    Axes,
+    Dense,
+    Initializer,
+    at,
+    dense,
+    layer_norm,
+    look_up,
+    shard_rows,
+    side_by_side,
+)
+from jaxbert.models.network import Hidden, Ids, NetworkConfig, Params, SpeedConfig, Text, Tokens, apply
+from jaxbert.models.plain_attention import Sight
 from jaxbert.models.stack import run_layers
 
 
@@ -95,8 +107,7 @@ class BertConfig(NetworkConfig):
     def guess(self, params: Params, tokens: Tokens, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
         if "mlm_head" not in params:
             return None
-        hidden = apply(self.encoder(speed), params["encoder"], *tokens)
-        return self.token_logits(params, jnp.take_along_axis(hidden, columns[..., None], axis=1), speed)
+        return self.token_logits(params, self.states(params["encoder"], Text.of(*tokens), speed, columns), speed)
 
     def continued(self) -> Self:
         return self.model_copy(update={"neighbour_init": False})
@@ -108,7 +119,11 @@ class BertConfig(NetworkConfig):
         hidden, width = self.hidden_size, self.embedding_width
         layer = 4 * hidden**2 + 2 * hidden * self.mlp_size + 2 * hidden * seq_len
         projection = self.projects_embeddings * width * hidden
-        return 6 * (projection + self.num_layers * layer + target_share * width * (hidden + self.vocab_size))
+        spared = self.spared_flops(seq_len, target_share) if target_share else 0
+        return 6 * (projection + self.num_layers * layer + target_share * width * (hidden + self.vocab_size)) - spared
+
+    def spared_flops(self, seq_len: int, share: float) -> float:
+        return 6 * (1 - share) * self.hidden_size * (self.hidden_size + 2 * self.mlp_size + 2 * seq_len)
 
 
 class Embeddings(nn.Module):
@@ -145,21 +160,20 @@ class Block(nn.Module):
     is_tapped: bool = False
 
     @nn.compact
-    def __call__(self, x: Hidden, example_numbers: Ids, _: None) -> tuple[Hidden, Any]:
-        config = self.config
+    def __call__(self, x: Hidden, common: tuple[Sight, Ids | None], _: None) -> tuple[Hidden, Any]:
+        config, (sight, columns) = self.config, common
 
-        def linear(name: str, features: int, axes: Axes) -> nn.Module:
+        def linear(name: str, features: int, axes: Axes) -> Dense:
             return dense(features, axes, INITIALIZERS[config.initializer], self.speed, name)
 
         def add_and_norm(name: str, x: Hidden, update: Hidden, dropout: float) -> Hidden:
             summed = shard_rows(x + Dropout(dropout)(update))
             return layer_norm(config.norm_epsilon, self.speed, name)(summed)
 
-        query, key, value = (
-            linear(name, config.hidden_size, ("embed", "heads"))(x).reshape(*x.shape[:2], config.num_heads, -1)
-            for name in ("query", "key", "value")
-        )
-        context = attend(query, key, value, example_numbers, Dropout(config.attention_dropout), self.speed.precision)
+        projections = [linear(name, config.hidden_size, ("embed", "heads")) for name in ("query", "key", "value")]
+        query, key, value = (y.reshape(*x.shape[:2], config.num_heads, -1) for y in side_by_side(projections, x))
+        context = attend(query, key, value, sight, Dropout(config.attention_dropout), self.speed, columns)
+        x = at(columns, x)
         attended = linear("attention_out", config.hidden_size, ("heads", "embed"))(context.reshape(x.shape))
         x = add_and_norm("attention_norm", x, attended, config.attention_out_dropout)
 
@@ -172,50 +186,41 @@ class Encoder(nn.Module):
     config: BertConfig
     speed: SpeedConfig
 
-    def __call__(
-        self,
-        input_ids: Ids,
-        attention_mask: Ids | None = None,
-        token_type_ids: Ids | None = None,
-        positions: Ids | None = None,
-    ) -> Hidden:
-        """`attention_mask` is 0 for padding, and may number packed examples 1, 2, ..."""
-        x, examples = self._embed(input_ids, attention_mask, token_type_ids, positions)
-        return self._run(x, examples, range(self.config.num_layers))[0]
+    def __call__(self, input_ids: Ids, attention_mask: Ids | None = None, token_type_ids: Ids | None = None) -> Hidden:
+        return self.states(Text.of(input_ids, attention_mask, token_type_ids), None)
 
-    def tap(
-        self, ids: Ids, examples: Ids, segments: Ids, positions: Ids | None, layers: Sequence[int]
-    ) -> dict[int, Tap]:
+    def states(self, text: Text, columns: Ids | None) -> Hidden:
+        x, layers = self._embed(text), range(self.config.num_layers)
+        if columns is None:
+            return self._run(x, text, layers)[0]
+        return self._run(self._run(x, text, layers[:-1])[0], text, layers[-1:], columns)[0]
+
+    def tap(self, text: Text, layers: Sequence[int]) -> dict[int, Tap]:
         """Of the embeddings, as 0, and of these rising layers, from 1. The others keep nothing."""
-        x, examples = self._embed(ids, examples, segments, positions)
+        x = self._embed(text)
         taps = {0: Tap(x)}
         for layer in layers:
-            if between := range(max(taps), layer - 1):
-                x, _ = self._run(x, examples, between)
-            x, (query, key) = self._run(x, examples, range(layer - 1, layer), is_tapped=True)
+            x, _ = self._run(x, text, range(max(taps), layer - 1))
+            x, (query, key) = self._run(x, text, range(layer - 1, layer), is_tapped=True)
             taps[layer] = Tap(x, query[0], key[0])
         return taps
 
-    def _run(self, x: Hidden, examples: Ids, layers: range, is_tapped: bool = False) -> tuple[Hidden, Any]:
-        block = Block(self.config, self.speed, is_tapped, parent=None)
-        return run_layers(self, block, layers, self.speed, x, examples, shared=self.config.shared_sublayers)
+    def _run(
+        self, x: Hidden, text: Text, layers: range, columns: Ids | None = None, is_tapped: bool = False
+    ) -> tuple[Hidden, Any]:
+        block, common = (
+            Block(self.config, self.speed, is_tapped, parent=None),
+            (Sight(text.examples, text.is_unpacked), columns),
+        )
+        return run_layers(self, block, layers, self.speed, x, common, shared=self.config.shared_sublayers)
 
     @nn.compact
-    def _embed(
-        self, input_ids: Ids, attention_mask: Ids | None, token_type_ids: Ids | None, positions: Ids | None
-    ) -> tuple[Hidden, Ids]:
+    def _embed(self, text: Text) -> Hidden:
         config = self.config
-        input_ids = jnp.asarray(input_ids)
-        if input_ids.shape[1] > config.max_positions:
-            raise UserError(
-                f"Rows of {input_ids.shape[1]} tokens are past the model's {config.max_positions} positions. "
-                "Shorten them."
-            )
-        examples = jnp.ones_like(input_ids) if attention_mask is None else jnp.asarray(attention_mask)
-        segment_ids = jnp.zeros_like(input_ids) if token_type_ids is None else jnp.asarray(token_type_ids)
-        positions = config.default_positions(examples) if positions is None else positions
-        x = Embeddings(config, self.speed, name="embeddings")(input_ids, segment_ids, positions)
+        config.check_length(text.ids.shape[1])
+        positions = config.default_positions(text.examples) if text.positions is None else text.positions
+        x = Embeddings(config, self.speed, name="embeddings")(text.ids, text.segments, positions)
         if config.projects_embeddings:
             init = config.projection_initializer
             x = shard_rows(dense(config.hidden_size, ("narrow", "embed"), init, self.speed, "projection")(x))
-        return x, examples
+        return x

@@ -16,9 +16,12 @@ class Dropout(nn.Module):
 
     rate: float
 
+    def is_active(self) -> bool:
+        return self.rate > 0 and self.has_rng("dropout")
+
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        if self.rate == 0 or not self.has_rng("dropout"):
+        if not self.is_active():
             return x
         keep = random_bits(self.make_rng("dropout"), x.shape) >= jnp.uint32(self.rate * 2**32)
         return jnp.where(keep, x * (1 / (1 - self.rate)), 0)

@@ -8,7 +8,10 @@ from jaxtyping import Array, Float
 
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.layers import ACTIVATIONS, Initializer, dense, layer_norm, shard_rows
-from jaxbert.models.network import SpeedConfig
+from jaxbert.models.network import SpeedConfig, platform
+from jaxbert.models.products import affine
+
+_GPU_TILE = 64  # its fastest products need sizes that are multiples of this
 
 
 class TiedOutput(nn.Module):
@@ -20,9 +23,10 @@ class TiedOutput(nn.Module):
     ) -> Float[Array, "rows targets vocab"]:
         zeros = nn.with_logical_partitioning(nn.initializers.zeros, ("vocab",))
         bias: Any = self.param("bias", zeros, (len(token_table),))
-        table = nn.with_logical_constraint(token_table.astype(x.dtype), ("vocab", None))
-        logits = jnp.einsum("btw,vw->btv", x, table, precision=self.speed.precision, preferred_element_type=jnp.float32)
-        return shard_rows(logits + bias, "vocab")
+        spare = -len(token_table) % _GPU_TILE if platform() == "gpu" else 0
+        table = nn.with_logical_constraint(jnp.pad(token_table.astype(x.dtype), [(0, spare), (0, 0)]), ("vocab", None))
+        logits = affine(x, table, jnp.pad(bias, (0, spare)), self.speed, axis=1, dtype=jnp.float32)
+        return shard_rows(logits[..., : len(token_table)], "vocab")
 
 
 class MaskedLMHead(nn.Module):

@@ -43,7 +43,9 @@ class SpeedConfig(Settings):
 
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     layers: Literal["auto", "scan", "unroll"] = "auto"
-    remat: Literal["none", "full"] = "none"
+    remat: Literal["none", "products", "full"] = "none"
+    attention: Literal["auto", "fused", "plain"] = "auto"
+    compiler_flags: bool = True
 
     @property
     def compute_dtype(self) -> Any:
@@ -59,6 +61,22 @@ class SpeedConfig(Settings):
     @property
     def unrolls(self) -> bool:
         return platform() == "cpu" if self.layers == "auto" else self.layers == "unroll"
+
+
+class Text(NamedTuple):
+    """Rows as an encoder reads them."""
+
+    ids: Ids
+    examples: Ids  # 1, 2, ... for the examples in a row, and 0 for padding
+    segments: Ids
+    positions: Ids | None = None  # within each example, if there may be several
+    is_unpacked: bool = False  # a promise that each row is one example and then padding
+
+    @classmethod
+    def of(cls, input_ids: Ids, attention_mask: Ids | None, token_type_ids: Ids | None) -> Self:
+        ids = jnp.asarray(input_ids)
+        examples = jnp.ones_like(ids) if attention_mask is None else jnp.asarray(attention_mask)
+        return cls(ids, examples, jnp.zeros_like(ids) if token_type_ids is None else jnp.asarray(token_type_ids))
 
 
 class TextHead(NamedTuple):
@@ -104,7 +122,7 @@ class NetworkConfig(Settings):
 
     @abc.abstractmethod
     def encoder(self, speed: SpeedConfig) -> nn.Module:
-        """Maps (input_ids, attention_mask, token_type_ids) to the last hidden states."""
+        """Maps (input_ids, attention_mask, token_type_ids) to the last hidden states, and has a method `states`."""
 
     @abc.abstractmethod
     def init_encoder(self, key: jax.Array) -> Params:
@@ -129,9 +147,30 @@ class NetworkConfig(Settings):
     def flops_per_token(self, seq_len: int, target_share: float) -> float:
         """Of the matrix products in a forward and a backward pass, with that share of the tokens predicted."""
 
+    def spared_flops(self, seq_len: int, share: float) -> float:
+        """Of those, what `states` saves for each token when only that share of the columns is wanted."""
+        return 0
+
+    def check_length(self, length: int) -> None:
+        if length > self.longest_input:
+            raise UserError(
+                f"Rows of {length} tokens are past the model's {self.max_positions} positions. Shorten them."
+            )
+
     def known_segments(self, segment_ids: Any) -> Any:
         """All in the first, for a network that has no second."""
         return segment_ids * (self.num_segments > 1)
+
+    def known_text(self, text: Text) -> Text:
+        return text._replace(segments=self.known_segments(text.segments))
+
+    def states(
+        self, encoder: Params, text: Text, speed: SpeedConfig, columns: Ids | None, dropout_key: jax.Array | None = None
+    ) -> Hidden:
+        """The last hidden states at `columns`, or all. The last layer need not compute the others."""
+        return apply(
+            self.encoder(speed), encoder, self.known_text(text), columns, dropout_key=dropout_key, method="states"
+        )
 
     def read_on(self, encoder: Params, tokens: Tokens, memory: Any, speed: SpeedConfig) -> tuple[Hidden, Any]:
         """The last hidden states of one stretch of a text, and what to remember for the next."""

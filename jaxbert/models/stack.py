@@ -8,6 +8,9 @@ import jax
 
 from jaxbert.models.network import Params, SpeedConfig, apply
 
+# What a layer keeps for the backward pass, which computes the rest again.
+_KEPT = {"full": None, "products": jax.checkpoint_policies.dots_with_no_batch_dims_saveable}
+
 
 def run_layers(
     owner: nn.Module,
@@ -22,6 +25,7 @@ def run_layers(
     """Scans `block(carry, common, this layer's of by_layer) -> (carry, kept)`, and stacks what is kept.
 
     The parameters are `owner`'s "layers". A `shared` sublayer is a stack of one, which every layer uses.
+    A lone layer may change the shape of `carry`.
     """
     if owner.is_initializing():
         first = jax.tree.map(lambda stack: stack[0], by_layer)
@@ -29,6 +33,9 @@ def run_layers(
         stacks = jax.vmap(lambda key: block.init(key, carry, common, first)["params"])(keys)
         stacks |= {name: jax.tree.map(lambda stack: stack[:1], stacks[name]) for name in shared}
         owner.put_variable("params", "layers", nn.meta.add_axis(stacks, 0, {nn.PARTITION_NAME: "layers"}))
+        return carry, None
+
+    if not layers:
         return carry, None
 
     stored: Params = owner.get_variable("params", "layers")
@@ -44,5 +51,9 @@ def run_layers(
         return apply(block, params | reused, carry, common, given, dropout_key=key)
 
     dropout_keys = jax.random.split(owner.make_rng("dropout"), len(layers)) if owner.has_rng("dropout") else None
-    body = jax.checkpoint(layer, prevent_cse=speed.unrolls) if speed.remat == "full" else layer
-    return jax.lax.scan(body, carry, (own, by_layer, dropout_keys), len(layers), unroll=speed.unrolls)
+    is_loop = len(layers) > 1 and not speed.unrolls
+    body = jax.checkpoint(layer, prevent_cse=not is_loop, policy=_KEPT[speed.remat]) if speed.remat in _KEPT else layer
+    if len(layers) > 1:
+        return jax.lax.scan(body, carry, (own, by_layer, dropout_keys), len(layers), unroll=speed.unrolls)
+    carry, kept = body(carry, jax.tree.map(lambda stack: stack[0], (own, by_layer, dropout_keys)))
+    return carry, jax.tree.map(lambda array: array[None], kept)

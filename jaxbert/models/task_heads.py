@@ -1,6 +1,7 @@
 """The heads that fine-tuning puts on an encoder: on a whole text, or on each token."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxbert.models.heads import Classifier, Pooler
 from jaxbert.models.layers import INITIALIZERS
-from jaxbert.models.network import Hidden, NetworkConfig, Params, SpeedConfig, apply
+from jaxbert.models.network import NetworkConfig, Params, SpeedConfig, Text, apply
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,15 @@ class Head:
             for (part, module), key in zip(parts.items(), jax.random.split(key, len(parts)), strict=True)
         }
 
-    def logits(self, params: Params, hidden: Hidden, is_real: jax.Array, key: jax.Array | None = None) -> jax.Array:
+    def logits(self, params: Params, text: Text, dropout_key: jax.Array | None = None) -> jax.Array:
         """[rows, outputs] for texts, else [rows, length, outputs]. Padding may be on either side."""
-        if self.is_for_texts:
-            hidden = jnp.take_along_axis(hidden, summary_columns(self.network, is_real)[:, None, None], axis=1)[:, 0]
+        keys: Any = (None, None) if dropout_key is None else jax.random.split(dropout_key)
+        columns = summary_columns(self.network, text.examples)[:, None] if self.is_for_texts else None
+        x = self.network.states(params["encoder"], text, self.speed, columns, keys[0])
+        x = x[:, 0] if self.is_for_texts else x
         for part, module in self._modules().items():
-            hidden = apply(module, params[part], hidden, dropout_key=key)
-        return hidden
+            x = apply(module, params[part], x, dropout_key=keys[1])
+        return x
 
     def _modules(self) -> dict[str, nn.Module]:
         network, init = self.network, INITIALIZERS[self.network.initializer]

@@ -10,9 +10,10 @@ from jaxtyping import Array, Bool, Float
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from jaxbert.errors import UserError
+from jaxbert.models import kernel_choice
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.heads import TiedOutput
-from jaxbert.models.layers import ACTIVATIONS, INITIALIZERS, Axes, dense, layer_norm, look_up, shard_rows
+from jaxbert.models.layers import ACTIVATIONS, INITIALIZERS, Axes, at, dense, layer_norm, look_up, shard_rows
 from jaxbert.models.network import (
     Hidden,
     Ids,
@@ -20,6 +21,7 @@ from jaxbert.models.network import (
     NetworkConfig,
     Params,
     SpeedConfig,
+    Text,
     TextHead,
     Tokens,
     apply,
@@ -171,6 +173,9 @@ class Encoder(nn.Module):
     def __call__(self, input_ids: Ids, attention_mask: Ids | None = None, token_type_ids: Ids | None = None) -> Hidden:
         return self.read(input_ids, attention_mask, token_type_ids, Reading())[0]
 
+    def states(self, text: Text, columns: Ids | None) -> Hidden:
+        return at(columns, self(text.ids, text.examples, text.segments))
+
     @nn.compact
     def read(
         self, input_ids: Ids, attention_mask: Ids | None, token_type_ids: Ids | None, reading: Reading
@@ -179,6 +184,8 @@ class Encoder(nn.Module):
         config, dtype, init = self.config, self.speed.compute_dtype, INITIALIZERS[self.config.initializer]
         input_ids, hidden = jnp.asarray(input_ids), config.hidden_size
         rows, length = input_ids.shape
+        obstacle = "XLNet adds terms for distance and segment to the scores"
+        kernel_choice.choose(self.speed, length, hidden // config.num_heads, False, obstacle)
         table: Any = self.param(
             "tokens", nn.with_logical_partitioning(init, ("vocab", "embed")), (config.vocab_size, hidden)
         )

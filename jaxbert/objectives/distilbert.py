@@ -15,10 +15,11 @@ from jaxbert.errors import UserError
 from jaxbert.hub.release import Release
 from jaxbert.models.bert import BertConfig
 from jaxbert.models.bert_relatives import DistilBertConfig
+from jaxbert.models.layers import at
 from jaxbert.models.network import Params
 from jaxbert.objectives.base import Setup
 from jaxbert.objectives.distillation import DistillationConfig, distillable, require_head, teacher_parts
-from jaxbert.objectives.masked_lm import Inputs, MaskedLM, at, encode
+from jaxbert.objectives.masked_lm import Inputs, MaskedLM, text_of
 from jaxbert.training.losses import soft_cross_entropy
 from jaxbert.training.tally import Totals
 
@@ -98,9 +99,12 @@ class DistilBert(MaskedLM):
         inputs, counts = super().corrupt(rows)
         return inputs, counts | {"distillation_loss": counts["tokens"], "cosine_loss": counts["tokens"]}
 
+    def columns(self, inputs: Inputs) -> None:
+        return None
+
     def score(self, params: Params, hidden: jax.Array, inputs: Inputs) -> Totals:
         (rows, masked), speed, temperature = inputs, self.setup.speed, self._temperature
-        theirs = encode(self._teacher, speed, params["teacher"], masked.input_ids, rows, None)
+        theirs = self._teacher.states(params["teacher"]["encoder"], text_of(rows, masked.input_ids), speed, None)
         logits: Any = self.setup.network.token_logits(params, hidden, speed)
         guide: Any = self._teacher.token_logits(params["teacher"], theirs, speed)
         divergence = soft_cross_entropy(logits, guide, temperature) - soft_cross_entropy(guide, guide, temperature)

@@ -8,13 +8,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxbert.models.attention import scores
 from jaxbert.models.bert import BertConfig, Tap
 from jaxbert.models.layers import INITIALIZERS, dense
-from jaxbert.models.network import Ids, Params, SpeedConfig, apply
+from jaxbert.models.network import Ids, Params, SpeedConfig, Text, apply
+from jaxbert.models.plain_attention import scores
 from jaxbert.training.tally import Totals
-
-Inputs = tuple[Ids, Ids, Ids, Ids | None]  # ids, example numbers, segments and positions
 
 
 @dataclass(frozen=True)
@@ -36,12 +34,11 @@ class LayerMatching:
         pairs = _see_each_other(example_numbers).sum(dtype=jnp.float32)  # a large batch has more than 2³¹
         return {"embedding_loss": tokens, "hidden_loss": tokens, "attention_loss": pairs}
 
-    def taps(self, params: Params, inputs: Inputs, dropout_key: jax.Array | None, to_the_end: bool) -> Any:
+    def taps(self, params: Params, text: Text, dropout_key: jax.Array | None, to_the_end: bool) -> Any:
         """Each network's, by layer. The teacher stops at the last one needed, and has no dropout."""
 
         def run(network: BertConfig, own: Params, layers: Sequence[int], key: jax.Array | None) -> dict[int, Tap]:
-            ids, examples, segments, positions = inputs
-            arguments = ids, examples, network.known_segments(segments), positions, sorted(set(layers))
+            arguments = network.known_text(text), sorted(set(layers))
             return apply(network.encoder(self.speed), own["encoder"], *arguments, dropout_key=key, method="tap")
 
         wanted = [*self.layer_map, self.teacher.num_layers] if to_the_end else self.layer_map

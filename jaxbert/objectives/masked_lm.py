@@ -3,13 +3,12 @@
 from typing import Any, ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from jaxbert.data.layouts import LAYOUTS
 from jaxbert.data.masks import Masked
 from jaxbert.data.rows import Batch
 from jaxbert.models.bert import BertConfig
-from jaxbert.models.network import Params, SpeedConfig, apply
+from jaxbert.models.network import Params, Text
 from jaxbert.objectives.base import ObjectiveConfig, Setup, TokenPrediction, Yardstick
 from jaxbert.training.objective import Result
 from jaxbert.training.tally import Totals
@@ -40,22 +39,20 @@ class MaskedLM(TokenPrediction[BertConfig]):
         return Inputs(rows, masked), self._token_counts(masked, rows.example_numbers)
 
     def loss(self, params: Params, inputs: Inputs, dropout_key: jax.Array | None, memory: None) -> Result:
-        setup = self.setup
-        hidden = encode(setup.network, setup.speed, params, inputs.masked.input_ids, inputs.rows, dropout_key)
+        network, speed = self.setup.network, self.setup.speed
+        text = text_of(inputs.rows, inputs.masked.input_ids)
+        hidden = network.states(params["encoder"], text, speed, self.columns(inputs), dropout_key)
         return Result(self.score(params, hidden, inputs))
 
+    def columns(self, inputs: Inputs) -> jax.Array | None:
+        """Where `score` needs the last hidden states. None means everywhere."""
+        return inputs.masked.columns
+
     def score(self, params: Params, hidden: jax.Array, inputs: Inputs) -> Totals:
-        logits = self.setup.network.token_logits(params, at(inputs.masked.columns, hidden), self.setup.speed)
-        return self._token_sums(logits, inputs.masked)
+        return self._token_sums(self.setup.network.token_logits(params, hidden, self.setup.speed), inputs.masked)
 
 
-def encode(
-    network: BertConfig, speed: SpeedConfig, params: Params, ids: jax.Array, rows: Batch, dropout_key: jax.Array | None
-) -> jax.Array:
-    """The last hidden states of `rows`, with `ids` for their tokens."""
-    inputs = ids, rows.example_numbers, network.known_segments(rows.segment_ids), rows.positions
-    return apply(network.encoder(speed), params["encoder"], *inputs, dropout_key=dropout_key)
-
-
-def at(columns: jax.Array, vectors: jax.Array) -> jax.Array:
-    return jnp.take_along_axis(vectors, columns[..., None], axis=1)
+def text_of(rows: Batch, ids: jax.Array) -> Text:
+    """`rows`, with `ids` for their tokens."""
+    is_unpacked = rows.example_starts.shape[1] == 1
+    return Text(ids, rows.example_numbers, rows.segment_ids, rows.positions, is_unpacked)

@@ -16,10 +16,11 @@ from jaxbert.data.rows import Batch
 from jaxbert.errors import UserError
 from jaxbert.models.dropout import scrambled
 from jaxbert.models.electra import ElectraConfig
+from jaxbert.models.layers import at
 from jaxbert.models.network import NetworkConfig, Params
 from jaxbert.objectives import detection
 from jaxbert.objectives.base import ObjectiveConfig, Setup, TokenPrediction, ignores_context
-from jaxbert.objectives.masked_lm import MaskedLMConfig, at, encode
+from jaxbert.objectives.masked_lm import MaskedLMConfig, text_of
 from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.training.objective import Result
 from jaxbert.training.tally import Tally, Totals
@@ -74,13 +75,15 @@ class ReplacedToken(TokenPrediction[ElectraConfig]):
         network, speed, (rows, masked, noise) = self.setup.network, self.setup.speed, inputs
         keys = (None, None) if dropout_key is None else jax.random.split(dropout_key)
         generator, its_params = network.generator(), network.generator_params(params)
-        hidden = encode(generator, speed, its_params, masked.input_ids, rows, keys[0])
-        guesses: Any = generator.token_logits(its_params, at(masked.columns, hidden), speed)
+        text = text_of(rows, masked.input_ids)
+        hidden = generator.states(its_params["encoder"], text, speed, masked.columns, keys[0])
+        guesses: Any = generator.token_logits(its_params, hidden, speed)
 
         samples = sample(jax.lax.stop_gradient(guesses), noise, self.setup.tokenizer)
         columns = jnp.where(masked.is_target, masked.columns, rows.input_ids.shape[1])
         shown = jax.vmap(lambda ids, where, new: ids.at[where].set(new, mode="drop"))(rows.input_ids, columns, samples)
-        logits: Any = network.token_logits(params, encode(network, speed, params, shown, rows, keys[1]), speed)
+        hidden = network.states(params["encoder"], text._replace(ids=shown), speed, None, keys[1])
+        logits: Any = network.token_logits(params, hidden, speed)
         return Game(guesses, shown, logits[..., 0])
 
     def loss(self, params: Params, inputs: Inputs, dropout_key: jax.Array | None, memory: None) -> Result:

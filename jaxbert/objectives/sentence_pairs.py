@@ -15,7 +15,7 @@ from jaxbert.errors import UserError
 from jaxbert.models.bert import BertConfig
 from jaxbert.models.network import Params, apply
 from jaxbert.objectives.base import Setup
-from jaxbert.objectives.masked_lm import Inputs, MaskedLM, MaskedLMConfig, at
+from jaxbert.objectives.masked_lm import Inputs, MaskedLM, MaskedLMConfig
 from jaxbert.training.losses import cross_entropy
 from jaxbert.training.tally import Totals
 
@@ -67,11 +67,15 @@ class SentencePairs(MaskedLM):
         pairs = jnp.sum(rows.pair_labels != UNLABELLED)
         return inputs, counts | {"pair_loss": pairs, "pair_accuracy": pairs}
 
+    def columns(self, inputs: Inputs) -> jax.Array:
+        return jnp.hstack([inputs.masked.columns, inputs.rows.example_starts])
+
     def score(self, params: Params, hidden: jax.Array, inputs: Inputs) -> Totals:
         network, speed, labels = self.setup.network, self.setup.speed, inputs.rows.pair_labels
-        pooled = apply(network.pooler(speed), params["pooler"], at(inputs.rows.example_starts, hidden))
+        at_targets, at_starts = jnp.split(hidden, [inputs.masked.columns.shape[1]], axis=1)
+        pooled = apply(network.pooler(speed), params["pooler"], at_starts)
         logits = apply(network.pair_head(speed), params["pair_head"], pooled)
-        return super().score(params, hidden, inputs) | {
+        return super().score(params, at_targets, inputs) | {
             "pair_loss": cross_entropy(logits, labels).sum(where=labels != UNLABELLED),
             "pair_accuracy": jnp.sum(logits.argmax(-1) == labels),
         }

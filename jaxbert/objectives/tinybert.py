@@ -12,11 +12,12 @@ from jaxbert.data.rows import Batch
 from jaxbert.errors import UserError
 from jaxbert.hub.release import Release
 from jaxbert.models.bert import BertConfig
+from jaxbert.models.layers import at
 from jaxbert.models.network import Params, SpeedConfig
 from jaxbert.objectives.base import Setup, TokenPrediction
 from jaxbert.objectives.distillation import DistillationConfig, distillable, require_head, teacher_parts
 from jaxbert.objectives.layer_matching import LayerMatching
-from jaxbert.objectives.masked_lm import Inputs, at
+from jaxbert.objectives.masked_lm import Inputs, text_of
 from jaxbert.training.losses import soft_cross_entropy
 from jaxbert.training.objective import Result
 from jaxbert.training.tally import Totals
@@ -116,8 +117,9 @@ class TinyBert(TokenPrediction[BertConfig]):
 
     def loss(self, params: Params, inputs: Inputs, dropout_key: jax.Array | None, memory: None) -> Result:
         (rows, masked), student, speed = inputs, self.setup.network, self.setup.speed
-        tokens = masked.input_ids, rows.example_numbers, rows.segment_ids, rows.positions
-        ours, theirs = self._matching.taps(params, tokens, dropout_key, to_the_end=self._has_logits)
+        ours, theirs = self._matching.taps(
+            params, text_of(rows, masked.input_ids), dropout_key, to_the_end=self._has_logits
+        )
         sums = self._matching.sums(params, ours, theirs, rows.example_numbers)
         if self._has_logits:
             logits: Any = student.token_logits(params, at(masked.columns, ours[max(ours)].hidden), speed)

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxbert.models.network import NetworkConfig, Params, SpeedConfig
 from jaxbert.objectives.distillation import teacher_parts
 from jaxbert.objectives.layer_matching import LayerMatching
 from jaxbert.tasks.base import Task
 from jaxbert.tasks.batches import TaskBatch
-from jaxbert.tasks.fine_tuning import Encoded, FineTuning
+from jaxbert.tasks.fine_tuning import Encoded, FineTuning, text_of
 from jaxbert.training.objective import Objective, Result
 from jaxbert.training.tally import Totals
 
@@ -32,8 +31,7 @@ class TaskLayers(Objective):
         return rows, self._matching.counts(rows.is_real) | {"tokens": rows.is_real.sum()}
 
     def loss(self, params: Params, inputs: TaskBatch, dropout_key: jax.Array | None, memory: None) -> Result:
-        tokens = inputs.input_ids, inputs.is_real.astype(jnp.int32), inputs.segment_ids, None
-        taps = self._matching.taps(params, tokens, dropout_key, to_the_end=False)
+        taps = self._matching.taps(params, text_of(inputs), dropout_key, to_the_end=False)
         return Result(self._matching.sums(params, taps[0], taps[1], inputs.is_real))
 
     def cost(self, heldout: Mapping[str, float]) -> None:

@@ -10,7 +10,7 @@ from jaxbert.errors import UserError
 from jaxbert.hub.reading import read_release
 from jaxbert.hub.release import Release
 from jaxbert.models.bert import BertConfig
-from jaxbert.models.network import Params, SpeedConfig, apply
+from jaxbert.models.network import Params, SpeedConfig, Text, apply
 from jaxbert.models.task_heads import Head
 
 Probe = tuple[str] | tuple[str, str]
@@ -68,7 +68,7 @@ def run_probes(release: Release) -> Outputs:
             pooled = apply(network.pooler(speed), params["pooler"], hidden[:, 0])
             values["pair logits"] = apply(network.pair_head(speed), params["pair_head"], pooled)
         if task := release.task:
-            logits = Head(network, task.kind, len(task.labels), speed).logits(params, hidden, is_real)
+            logits = Head(network, task.kind, len(task.labels), speed).logits(params, Text(ids, is_real, segments))
             values["task logits"] = logits if logits.ndim == 2 else logits * is_real[..., None]
         return values
 

@@ -1,13 +1,13 @@
 """Any task as an objective for the trainer."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxbert.data.rows import NO_ROW
-from jaxbert.models.network import NetworkConfig, Params, SpeedConfig, apply
+from jaxbert.models.network import NetworkConfig, Params, SpeedConfig, Text
 from jaxbert.models.task_heads import Head
 from jaxbert.tasks.base import Task
 from jaxbert.tasks.batches import TaskBatch
@@ -32,7 +32,6 @@ class FineTuning(Objective):
         self.network = network
         self.head = Head(network, task.kind, len(task.labels), speed)
         self.weights = {"task_loss": 1.0}
-        self._encoder = network.encoder(speed)
         self._dev = dev
 
     def init(self, key: jax.Array) -> Params:
@@ -43,10 +42,7 @@ class FineTuning(Objective):
         return rows, {"task_loss": self.task.counted(rows).sum(), "tokens": rows.is_real.sum()}
 
     def loss(self, params: Params, inputs: TaskBatch, dropout_key: jax.Array | None, memory: None) -> Result:
-        keys: Any = (None, None) if dropout_key is None else jax.random.split(dropout_key)
-        tokens = inputs.input_ids, inputs.is_real, self.network.known_segments(inputs.segment_ids)
-        hidden = apply(self._encoder, params["encoder"], *tokens, dropout_key=keys[0])
-        logits = self.head.logits(params, hidden, inputs.is_real, keys[1])
+        logits = self.head.logits(params, text_of(inputs), dropout_key)
         total = self.task.losses(logits, inputs).sum(where=self.task.counted(inputs))
         return Result({"task_loss": total}, outputs=(inputs.numbers, logits))
 
@@ -61,7 +57,12 @@ class FineTuning(Objective):
         return -self.task.merit(heldout)
 
     def flops_per_token(self, seq_len: int) -> float:
-        return self.network.flops_per_token(seq_len, 0)
+        spared = self.network.spared_flops(seq_len, 1 / seq_len) if self.head.is_for_texts else 0
+        return self.network.flops_per_token(seq_len, 0) - spared
+
+
+def text_of(rows: TaskBatch) -> Text:
+    return Text(rows.input_ids, rows.is_real.astype(np.int32), rows.segment_ids, is_unpacked=True)
 
 
 def logits_by_row(tally: Tally) -> list[np.ndarray]:

@@ -4,8 +4,9 @@ import collections
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,8 +14,10 @@ import numpy as np
 
 from jaxbert import console
 from jaxbert.errors import UserError
+from jaxbert.models import kernel_check, kernel_choice
 from jaxbert.models.network import Params
-from jaxbert.training import hosts, progress
+from jaxbert.training import hosts, profiling, progress
+from jaxbert.training.allocator import keeping_freed_memory
 from jaxbert.training.checkpoints import Checkpoints
 from jaxbert.training.hardware import peak_flops
 from jaxbert.training.metrics_log import MetricsLog
@@ -49,6 +52,14 @@ class _Window:
     lengths: list[int] = field(default_factory=list)
     began: float = field(default_factory=time.perf_counter)
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stops the clock for what is not training."""
+        jax.block_until_ready(self.outcomes)
+        stopped = time.perf_counter()
+        yield
+        self.began += time.perf_counter() - stopped
+
 
 class Loop:
     def __init__(
@@ -59,20 +70,32 @@ class Loop:
         self._checkpoints = checkpoints
         self._metrics = log
         self._caught = caught
+        self._announced: set[str] = set()
         # Real tokens and seconds of training so far, over all resumes.
         self._spent = {name: progress.get(name, 0) for name in ("tokens", "seconds")}
         self._peak = peak_flops(course.step.mesh.device) * course.step.mesh.size
 
-    def run(self, state: State, start: int, save_every: int) -> None:
+    def run(self, state: State, start: int, save_every: int, trace_folder: Path | None = None) -> None:
         """Until the last step, or a signal to any host."""
         train, first, window = self._course.train, self._course.first_step, _Window()
         votes, vote_before = functools.cache(self._course.step.mesh.votes), None
-        with contextlib.closing(prefetched(self._batch, range(start - first, train.steps))) as batches:
+        traced = profiling.traced_steps(start - first, train.steps)
+        with (
+            keeping_freed_memory(self._course.step.mesh.device),
+            contextlib.closing(prefetched(self._batch, range(start - first, train.steps))) as batches,
+            contextlib.ExitStack() as trace,
+        ):
             for step, batch in batches:
-                numbers = np.int32(step), np.uint32(train.seed), votes(self._wish())
-                state, outcome = self._compiled(batch, window)(state, batch, *numbers)
+                compiled = self._compiled(batch, window)
+                if trace_folder and step == traced.start:
+                    with window.paused():
+                        trace.enter_context(profiling.tracing(trace_folder))
+                state, outcome = compiled(state, batch, np.int32(step), np.uint32(train.seed), votes(self._wish()))
                 window.outcomes.append(outcome)
                 window.lengths.append(_length(batch))
+                if trace_folder and step == traced[-1]:
+                    with window.paused():
+                        trace.close()
                 # Hosts must decide alike, so the step counts their votes. Reading them a step late idles no device.
                 vote, vote_before = int(_GO_ON if vote_before is None else vote_before), outcome.vote
                 wish, done = vote if hosts.count() > 1 else self._wish(), step + 1
@@ -102,14 +125,13 @@ class Loop:
         return self._course.step.mesh.put_rows(rows, self._course.train.batch_size)
 
     def _compiled(self, batch: Any, window: _Window) -> jax.stages.Compiled:
-        """The window's clock stops for a compilation."""
         step = self._course.step
         if not step.is_compiled(batch):
             console.say(f"Compiling the step for rows of {_length(batch)}.")
-            jax.block_until_ready(window.outcomes)
-            began = time.perf_counter()
-            step.compile(batch)
-            window.began += time.perf_counter() - began
+            with window.paused():
+                with kernel_choice.recorded() as choices:
+                    step.compile(batch)
+                kernel_check.announce(choices, self._announced)
         return step.compile(batch)
 
     def _log(self, window: _Window, done: int) -> None:

@@ -1,4 +1,4 @@
-"""The papers' Adam, LAMB and schedules, which differ from Optax's defaults."""
+"""The papers' Adam, LAMB and schedules, which differ from Optax's defaults, and Muon."""
 
 from typing import Any, Literal
 
@@ -10,15 +10,17 @@ import optax
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from jaxbert.settings import Settings, ShareBelowOne
+from jaxbert.training import muon
 from jaxbert.training.mesh import map_boxes
 
 
 class OptimizerConfig(Settings):
-    name: Literal["adam", "lamb"] = "adam"
+    name: Literal["adam", "lamb", "muon"] = "adam"
     learning_rate: PositiveFloat = 1e-4
-    schedule: Literal["linear", "linear_from_start", "linear_times_warmup", "constant"] = "linear"
+    schedule: Literal["linear", "linear_from_start", "linear_times_warmup", "constant", "stable_decay"] = "linear"
     final_fraction: ShareBelowOne = 0.0
     warmup_fraction: ShareBelowOne = 0.01
+    decay_fraction: float = Field(default=0.3, gt=0, le=1)
     beta1: ShareBelowOne = 0.9
     beta2: ShareBelowOne = 0.999
     epsilon: PositiveFloat = 1e-6
@@ -32,10 +34,12 @@ class OptimizerConfig(Settings):
 def schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:
     """BERT's line falls from step 0, so its rate drops a little as the warmup ends. ELECTRA's multiplies the two."""
     warmup = min(round(config.warmup_fraction * steps), steps - 1)
-    falls_over = steps - warmup if config.schedule == "linear" else steps
+    after_warmup = steps - warmup
+    spans = {"linear": after_warmup, "stable_decay": min(max(1, round(config.decay_fraction * steps)), after_warmup)}
+    falls_over = spans.get(config.schedule, steps)
 
     def rate(step: Any) -> jax.Array:
-        left = 1.0 if config.schedule == "constant" else (steps - step) / falls_over
+        left = 1.0 if config.schedule == "constant" else jnp.minimum(1, (steps - step) / falls_over)
         later = config.final_fraction + (1 - config.final_fraction) * left
         rising = step / max(warmup, 1) * (later if config.schedule == "linear_times_warmup" else 1)
         return config.learning_rate * jnp.where(step < warmup, rising, later)
@@ -43,10 +47,12 @@ def schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:
     return rate
 
 
-def build(config: OptimizerConfig, steps: int, boxed_params: Any, is_fixed: Any) -> optax.GradientTransformation:
+def build(
+    config: OptimizerConfig, steps: int, boxed_params: Any, is_fixed: Any, dtype: Any = jnp.float32
+) -> optax.GradientTransformation:
     """Decoupled decay, and epsilon added before any bias correction, as in BERT's and RoBERTa's code.
 
-    The state is a plain dictionary, so that checkpoints do not depend on Optax's classes.
+    The state is a plain dictionary, so that checkpoints do not depend on Optax's classes. Muon multiplies in `dtype`.
     """
     rate = schedule(config, steps)
     decays = map_boxes(
@@ -56,32 +62,42 @@ def build(config: OptimizerConfig, steps: int, boxed_params: Any, is_fixed: Any)
     )
     scales = _layer_scales(boxed_params, config.layer_decay)
 
+    is_muon = map_boxes(lambda box: config.name == "muon" and muon.applies_to(box), boxed_params)
+
     def init(params: Any) -> Any:
-        zeros = optax.tree.zeros_like
-        return {"count": jnp.zeros((), jnp.int32), "mean": zeros(params), "square": zeros(params)}
+        # Muon needs no second moment.
+        square = jax.tree.map(lambda param, muon: jnp.zeros(() if muon else param.shape), params, is_muon)
+        return {"count": jnp.zeros((), jnp.int32), "mean": optax.tree.zeros_like(params), "square": square}
 
     def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         if config.clip_norm:
             # A product fuses with the moments, where Optax's division leaves a second copy of the gradient.
             grads = optax.tree.scale(jnp.minimum(1, config.clip_norm / optax.tree.norm(grads)), grads)
-        count = state["count"] + 1
-        mean = optax.tree.update_moment(grads, state["mean"], config.beta1, 1)
-        square = optax.tree.update_moment(grads, state["square"], config.beta2, 2)
+        count, step_size = state["count"] + 1, rate(state["count"])
         correction = jnp.sqrt(1 - config.beta2**count) / (1 - config.beta1**count) if config.bias_correction else 1
-        step_size = rate(state["count"])
 
-        def change(
-            box: nn.Partitioned, mean: jax.Array, square: jax.Array, param: jax.Array, decay: float, scale: Any
-        ) -> Any:
-            direction = correction * mean / (jnp.sqrt(square) + config.epsilon) + decay * param
+        def advance(box: nn.Partitioned, is_muon: bool, decay: float, scale: Any, *arrays: jax.Array) -> Any:
+            param, grad, mean, square = arrays
+            if is_muon:
+                mean = _blend(mean, grad, muon.MOMENTUM)
+                direction = muon.direction(_blend(mean, grad, muon.MOMENTUM), dtype)  # Nesterov's look ahead
+            else:
+                mean, square = _blend(mean, grad, config.beta1), _blend(square, grad**2, config.beta2)
+                direction = correction * mean / (jnp.sqrt(square) + config.epsilon)
+            direction += decay * param
             if config.name == "lamb" and _is_matrix(box):
                 direction *= _trust_ratio(box, param, direction)
-            return -step_size * scale * direction
+            return -step_size * scale * direction, mean, square
 
-        changes = map_boxes(change, boxed_params, mean, square, params, decays, scales)
+        found = map_boxes(advance, boxed_params, is_muon, decays, scales, params, grads, state["mean"], state["square"])
+        changes, mean, square = jax.tree.transpose(jax.tree.structure(params), None, found)
         return changes, {"count": count, "mean": mean, "square": square}
 
     return optax.GradientTransformation(init, update)
+
+
+def _blend(average: jax.Array, new: jax.Array, kept: float) -> jax.Array:
+    return (1 - kept) * new + kept * average
 
 
 def _layer_scales(boxed_params: Any, decay: float) -> Any:

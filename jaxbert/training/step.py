@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxbert.models.network import Params
-from jaxbert.training import optimizers
+from jaxbert.models.network import Params, SpeedConfig
+from jaxbert.training import compiler, optimizers
 from jaxbert.training.mesh import Mesh, put
 from jaxbert.training.objective import Objective, Result
 from jaxbert.training.tally import Totals
@@ -32,12 +32,18 @@ class Outcome(NamedTuple):
 
 class TrainStep:
     def __init__(
-        self, objective: Objective, train: TrainConfig, optimizer: optimizers.OptimizerConfig, mesh: Mesh
+        self,
+        objective: Objective,
+        train: TrainConfig,
+        optimizer: optimizers.OptimizerConfig,
+        mesh: Mesh,
+        speed: SpeedConfig,
     ) -> None:
         self.objective = objective
         self.mesh = mesh
         self.learning_rate = optimizers.schedule(optimizer, train.steps)
         self._compiled: dict[Any, jax.stages.Compiled] = {}
+        self._flags = compiler.flags(mesh.device.platform) if speed.compiler_flags else {}
         self.accumulation = train.accumulation
         boxed = jax.eval_shape(objective.init, jax.random.key(0))
         params = nn.unbox(boxed)
@@ -45,18 +51,16 @@ class TrainStep:
         self._is_fixed = jax.tree.map_with_path(
             lambda path, _: jax.tree_util.keystr(path, simple=True, separator="/") in objective.fixed_parameters, params
         )
-        self._optimizer = optimizers.build(optimizer, train.steps, boxed, self._is_fixed)
+        self._optimizer = optimizers.build(optimizer, train.steps, boxed, self._is_fixed, speed.compute_dtype)
 
         frozen = jax.eval_shape(objective.init_frozen, jax.random.key(0))
         memory = objective.memory(train.batch_size)
         shapes = State(params, jax.eval_shape(self._optimizer.init, params), memory, nn.unbox(frozen))
         of_params = mesh.shardings(boxed)
-        of_optimizer = optax.tree.map_params(
-            self._optimizer,
-            lambda _, sharding: sharding,
-            shapes.optimizer,
-            of_params,
-            transform_non_params=lambda _: mesh.replicated,
+        by_path = dict(jax.tree.leaves_with_path(of_params))
+        # The optimizer holds scalars, and trees that mirror the parameters.
+        of_optimizer = jax.tree.map_with_path(
+            lambda path, leaf: by_path[path[1:]] if leaf.ndim else mesh.replicated, shapes.optimizer
         )
         self.shardings = State(
             of_params, of_optimizer, jax.tree.map(lambda _: mesh.rows, memory), mesh.shardings(frozen)
@@ -89,16 +93,19 @@ class TrainStep:
     def compile(self, batch: Any) -> jax.stages.Compiled:
         """The step for batches of this shape: (state, batch, step number, seed, votes) -> (state, outcome)."""
         if not self.is_compiled(batch):
-            everywhere = self.mesh.replicated
-            jitted = jax.jit(
-                self._step,
-                in_shardings=(self.shardings, self.mesh.rows, everywhere, everywhere, self.mesh.by_device),
-                out_shardings=(self.shardings, everywhere),
-                donate_argnums=0,
-            )
-            numbers = np.int32(0), np.uint32(0), jax.ShapeDtypeStruct((self.mesh.size,), np.int32)
-            self._compiled[_shapes(batch)] = jitted.lower(self.abstract_state, batch, *numbers).compile()
+            self._compiled[_shapes(batch)] = compiler.compile_with(self._flags, self.trace(batch).lower())
         return self._compiled[_shapes(batch)]
+
+    def trace(self, batch: Any) -> jax.stages.Traced:
+        everywhere = self.mesh.replicated
+        jitted = jax.jit(
+            self._step,
+            in_shardings=(self.shardings, self.mesh.rows, everywhere, everywhere, self.mesh.by_device),
+            out_shardings=(self.shardings, everywhere),
+            donate_argnums=0,
+        )
+        numbers = np.int32(0), np.uint32(0), jax.ShapeDtypeStruct((self.mesh.size,), np.int32)
+        return jitted.trace(self.abstract_state, batch, *numbers)
 
     def _step(
         self, state: State, batch: Any, step: jax.Array, seed: jax.Array, votes: jax.Array

@@ -22,6 +22,7 @@ from jaxbert.workflows.imagined_run import ImaginedRun
 _MOST_COMPILATIONS = 4
 _ROOM_USED = 0.9  # by a step that is to leave some for evaluation and saving
 _ROOM_FOR_STATE = 0.4
+_REMATS = ("none", "products", "full")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +126,7 @@ def _trials(run: ImaginedRun, hardware: Hardware, splits: list[Split]) -> Iterat
         console.say(f"Compiling for {hardware.chips:,} x {hardware.name}: {' '.join(split.overrides())}")
         train = run.settings.train.model_copy(update={"accumulation": split.accumulation})
         mesh = Mesh(split.mesh, hardware.imagined_devices())
-        step = TrainStep(run.objective(split.remat), train, run.settings.optimizer, mesh)
+        step = TrainStep(run.objective(split.remat), train, run.settings.optimizer, mesh, run.settings.speed)
         needed, fits = compiled_bytes(step, run.batch)
         yield Trial(split, needed, fits, step)
         if fits and needed <= limit * _ROOM_USED:
@@ -136,7 +137,8 @@ def _trials(run: ImaginedRun, hardware: Hardware, splits: list[Split]) -> Iterat
 
 def _remats(run: ImaginedRun, overrides: Overrides) -> list[str]:
     is_asked = "remat" in read_overrides(overrides).get("speed", {})
-    return [run.settings.speed.remat] if is_asked else list(dict.fromkeys([run.settings.speed.remat, "full"]))
+    leaner = _REMATS[_REMATS.index(run.settings.speed.remat) :]
+    return list(leaner[:1] if is_asked else leaner)
 
 
 def _splits(

@@ -20,11 +20,18 @@ from jaxbert.workflows.run_config import RunConfig
 
 
 def pretrain(
-    config: PathLike, data: DataArgument, out: PathLike, overrides: Overrides = (), *, init: PathLike | None = None
+    config: PathLike,
+    data: DataArgument,
+    out: PathLike,
+    overrides: Overrides = (),
+    *,
+    init: PathLike | None = None,
+    profile: bool = False,
 ) -> dict[str, Any]:
     """Trains into the run folder `out`, from its latest checkpoint if it has one.
 
-    `init` is a MODEL to continue from. Returns `step`, and the last `train` and `heldout` lines of metrics.jsonl.
+    `init` is a MODEL to continue from, and `profile` traces a few steps into OUT/profile.
+    Returns `step`, and the last `train` and `heldout` lines of metrics.jsonl.
     """
     hosts.join()
     store, run = open_data(data), RunFolder(any_path(out))
@@ -46,7 +53,13 @@ def pretrain(
 
     with claimed(run, settings, identity, overrides) as resumed:
         training.train(
-            run, course, resumed.checkpoint, given, scores_start=True, judge_start=origin.judge if origin else None
+            run,
+            course,
+            resumed.checkpoint,
+            given,
+            scores_start=True,
+            judge_start=origin.judge if origin else None,
+            profile=profile,
         )
     return training.last_lines(run, course)
 

@@ -79,7 +79,7 @@ def course_for(settings: RunConfig, store: Data, teacher: NetworkConfig | None =
     train, mesh = settings.train, Mesh(settings.mesh)
     mesh.check_batch(train.batch_size, train.accumulation)
     parts = assemble(settings, store, teacher)
-    step = TrainStep(parts.objective, train, settings.optimizer, mesh)
+    step = TrainStep(parts.objective, train, settings.optimizer, mesh, settings.speed)
     console.say(
         f"{step.parameter_count:,} parameters on {mesh}: {train.steps:,} steps of {train.batch_size:,} rows, "
         f"{parts.feed.epochs(train.steps):,.2f} epochs."

@@ -22,6 +22,7 @@ def train(
     given: Callable[[], Params | None],
     scores_start: bool = False,
     judge_start: Callable[[Mapping[str, float]], None] | None = None,
+    profile: bool = False,
 ) -> None:
     """A new run begins with the `given` parameters. After SIGTERM or Ctrl-C it saves, and this does not return."""
     end = course.first_step + course.train.steps
@@ -43,7 +44,9 @@ def train(
                     scores = loop.evaluate(state, 0)
                     if judge_start:
                         judge_start(scores)
-                loop.run(state, start, checkpoint.every or course.evaluate_every)
+                loop.run(
+                    state, start, checkpoint.every or course.evaluate_every, run.path / "profile" if profile else None
+                )
     if number := max(hosts.gather(int(caught.number))):
         console.say(f"Stopped, with step {checkpoints.steps()[-1]:,} saved. The same command again resumes.")
         signals.obey(number)

@@ -23,6 +23,14 @@ def test_the_step_compiles_for_two_slices_and_gathers_no_batch(processes):
     )
 
 
+@pytest.mark.slow
+def test_splash_attention_compiles_inside_the_sharded_step(processes):
+    fused = "model.attention_dropout=0,speed.attention=fused,rows.pack=true,model.hidden_size=128"
+    recipe = f"roberta/smoke,model.vocab_size=1000,mesh.fsdp=2,mesh.tensor=2,{fused}"
+    done = processes.start(sys.executable, "-m", "benchmarks.pods", "v5e-8", recipe, XLA_FLAGS="").ends_with(0)
+    assert "| True |" in done.out and "does not take" not in done.err
+
+
 def test_the_search_for_gathers_finds_ids_and_logits_and_passes_weights():
     program = """
       %a = s32[8192,512]{1,0} all-gather(s32[32,512]{1,0} %ids), dimensions={0}

@@ -173,3 +173,14 @@ def test_halves_keep_their_order_and_a_tenth_stay_whole(tmp_path):
     assert np.concatenate([part for parts in found for part in parts]).tolist() == list(range(36_000))
     shapes = [tuple(map(len, parts)) for parts in found]
     assert set(shapes) == {(20, 20), (40,)} and shapes.count((40,)) / len(shapes) == pytest.approx(0.1, abs=0.03)
+
+
+def test_doc_words_fills_rows_to_a_words_end_and_loses_nothing(store):
+    batch = every_row(rows_of(store, "doc_words", 24))
+    (shard,) = store.train
+    pieces = [batch.input_ids[row, columns][1:-1] for row, columns in examples(batch)]
+    np.testing.assert_array_equal(np.concatenate(pieces), shard.tokens)
+    sizes = np.array([len(piece) for piece in pieces])
+    goes_on = ~np.isin(np.cumsum(sizes), shard.document_bounds)
+    assert sizes[goes_on].min() > 22 - 8 and sizes[goes_on].mean() > 20
+    assert shard.starts_word(np.cumsum(sizes)[goes_on & (sizes < 22)]).all()

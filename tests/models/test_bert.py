@@ -12,6 +12,7 @@ from jaxbert.models.bert import BertConfig
 from jaxbert.models.bert_relatives import RobertaConfig
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.network import SpeedConfig, apply
+from jaxbert.models.plain_attention import plain
 
 
 @pytest.mark.parametrize(("config", "deviation"), [(BertConfig, 0.0176), (RobertaConfig, 0.02)])
@@ -30,15 +31,13 @@ def test_with_the_neighbour_init_each_head_looks_at_its_neighbour(config, monkey
         vocab_size=500, num_layers=2, hidden_size=256, num_heads=4, mlp_size=64, max_positions=64, neighbour_init=True
     )
     params = nn.unbox(jax.jit(network.init_encoder)(jax.random.key(0)))
-    seen, attend = [], bert.attend
+    seen = []
 
     def record(weights):
         jax.debug.callback(seen.append, weights)
         return weights
 
-    monkeypatch.setattr(
-        bert, "attend", lambda q, k, v, numbers, _, precision: attend(q, k, v, numbers, record, precision)
-    )
+    monkeypatch.setattr(bert, "attend", lambda query, key, value, sight, *_: plain(query, key, value, sight, record))
     apply(
         network.encoder(SpeedConfig()), params, np.random.default_rng(0).integers(0, 500, (1, 64))
     ).block_until_ready()

@@ -1,3 +1,5 @@
+import itertools
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -15,6 +17,7 @@ from jaxbert.training.optimizers import OptimizerConfig, build, schedule
         ("linear_from_start", [0, 0.5, 0.8, 0.4, 0.01]),
         ("linear_times_warmup", [0, 0.45, 0.8, 0.4, 0.01]),
         ("constant", [0, 0.5, 1, 1, 1]),
+        ("stable_decay", [0, 0.5, 1, 1, 1 / 30]),
     ],
 )
 def test_schedules(name, expected):
@@ -96,6 +99,43 @@ def test_lamb_on_stacked_layers_equals_lamb_on_each_layer():
     for name, layer in [("table", ...), *((name, layer) for name in ("kernel", "bias") for layer in range(3))]:
         expected = unstacked_lamb(start[name][layer], [grad[name][layer] for grad in grads], name != "bias")
         np.testing.assert_allclose(params[name][layer], expected, rtol=1e-4, atol=1e-5)
+
+
+def test_muon_on_stacked_layers_equals_pytorchs_on_each_matrix_and_adam_on_the_rest():
+    rng = np.random.default_rng(0)
+    layout = {
+        "wide": ((2, 8, 12), ("layers", "embed", "mlp")),
+        "tall": ((2, 12, 8), ("layers", "mlp", "embed")),
+        "bias": ((2, 12), ("layers", "mlp")),
+        "table": ((6, 8), ("vocab", "embed")),
+    }
+    start, *grads = (
+        {name: rng.normal(size=shape).astype(np.float32) for name, (shape, _) in layout.items()} for _ in range(4)
+    )
+
+    def trained(name):
+        settings = {"schedule": "constant", "warmup_fraction": 0, "weight_decay": 0.2, "clip_norm": None}
+        boxed = {name: nn.Partitioned(start[name], names) for name, (_, names) in layout.items()}
+        config = OptimizerConfig(name=name, learning_rate=0.1, **settings)
+        optimizer, params = build(config, 100, boxed, dict.fromkeys(layout, False)), start
+        state = optimizer.init(params)
+        for grad in grads:
+            change, state = jax.jit(optimizer.update)(grad, state, params)
+            params = optax.apply_updates(params, change)
+        return params
+
+    found, adam = trained("muon"), trained("adam")
+    for name, layer in itertools.product(("wide", "tall"), range(2)):
+        matrix = torch.tensor(start[name][layer], requires_grad=True)
+        oracle = torch.optim.Muon([matrix], 0.1, weight_decay=0.2, adjust_lr_fn="match_rms_adamw")
+        for grad in grads:
+            matrix.grad = torch.tensor(grad[name][layer])
+            oracle.step()
+        # PyTorch's products are in bfloat16.
+        error, moved = (np.linalg.norm(matrix.detach().numpy() - other[name][layer]) for other in (found, start))
+        assert error < 0.02 * moved
+    for name in ("bias", "table"):
+        np.testing.assert_array_equal(found[name], adam[name])
 
 
 def test_layer_decay_equals_a_hand_worked_table():

@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from jaxbert.data.layouts.base import Layout
 from jaxbert.data.layouts.segment_pairs import Halves, OrderedPairs, SegmentPairs
-from jaxbert.data.layouts.sentences import DocSentences, FullSentences
+from jaxbert.data.layouts.sentences import DocSentences, DocWords, FullSentences
 from jaxbert.errors import UserError, suggestion
 from jaxbert.settings import Settings, Share
 
@@ -17,6 +17,7 @@ LAYOUTS: dict[str, Callable[["RowsConfig", int], Layout]] = {
     "halves": lambda config, seq_len: Halves(seq_len, config.short_probability),
     "full_sentences": lambda config, seq_len: FullSentences(seq_len),
     "doc_sentences": lambda config, seq_len: DocSentences(seq_len),
+    "doc_words": lambda config, seq_len: DocWords(seq_len),
 }
 STRIPS = "strips"  # not cut into examples to shuffle, but read in order: see data/strips.py
 

@@ -1,4 +1,4 @@
-"""RoBERTa's layouts: as many whole sentences as fit. One longer than a row goes on in the next."""
+"""RoBERTa's layouts: as many whole sentences as fit. One longer than a row goes on in the next. Or, words."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxbert.data.layouts.base import UNLABELLED, Pieces, Spans, count_up, walk
 from jaxbert.data.store import Shard
+
+_LONGEST_WORD = 8  # tokens; a longer one may be cut
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class DocSentences:
 
         def span_end(starts: np.ndarray) -> np.ndarray:
             limits = reach(starts)
-            last_whole = shard.sentence_bounds[shard.sentence_at(limits)]
+            last_whole = self._last_break(shard, limits)
             return np.where(last_whole > starts, last_whole, limits)
 
         starts, ends = walk(shard, room, span_end)
@@ -45,6 +47,19 @@ class DocSentences:
 
     def _reach(self, shard: Shard, room: int) -> Callable[[np.ndarray], np.ndarray]:
         return lambda starts: np.minimum(starts + room, shard.document_end(starts))
+
+    def _last_break(self, shard: Shard, limits: np.ndarray) -> np.ndarray:
+        return shard.sentence_bounds[shard.sentence_at(limits)]
+
+
+@dataclass(frozen=True)
+class DocWords(DocSentences):
+    """An example ends between any two words, so all but a document's last fill their rows."""
+
+    def _last_break(self, shard: Shard, limits: np.ndarray) -> np.ndarray:
+        near = np.maximum(limits[:, None] - np.arange(_LONGEST_WORD), 0)
+        is_break = (near == len(shard.tokens)) | shard.starts_word(np.minimum(near, len(shard.tokens) - 1))
+        return limits - is_break.argmax(axis=1)
 
 
 @dataclass(frozen=True)

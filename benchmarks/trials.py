@@ -1,0 +1,117 @@
+"""Small runs that each change one thing: what went into the `fast` recipes, and what the neighbour init needs.
+
+python -m benchmarks.trials DATA [NAME]...
+"""
+
+import contextlib
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import jax
+import optax
+
+import jaxbert
+from jaxbert.models import neighbour_init
+from jaxbert.models.bert import BertConfig
+from jaxbert.training import allocator, optimizers
+
+STEPS = 1000
+PAPER = {
+    "model.num_layers": 2,
+    "model.hidden_size": 128,
+    "model.num_heads": 4,
+    "model.mlp_size": 512,
+    "model.max_positions": 128,
+    "model.neighbour_init": True,
+    "train.steps": STEPS,
+    "train.batch_size": 16,
+    "train.seq_len": 128,
+    "train.log_every": STEPS,
+    "optimizer.learning_rate": 2e-3,
+    "evaluation.rows": 16,
+    "speed.dtype": "bfloat16",
+}
+NO_DROPOUT = PAPER | {"model.dropout": 0, "model.attention_dropout": 0}
+BIAS = NO_DROPOUT | {"objective.frequency_bias": True}
+FULL_ROWS = BIAS | {"rows.layout": "doc_words", "rows.pack": True}
+MUON = FULL_ROWS | {"optimizer.name": "muon"}
+MORE_MASKS = MUON | {"masking.rate": 0.3}
+STABLE = MORE_MASKS | {"optimizer.schedule": "stable_decay", "optimizer.decay_fraction": 0.5}
+RECIPES = {
+    "paper": PAPER,
+    "no_dropout": NO_DROPOUT,
+    "frequency_bias": BIAS,
+    "full_rows": FULL_ROWS,
+    "muon": MUON,
+    "more_masks": MORE_MASKS,
+    "stable_decay": STABLE,
+    "double_rate": STABLE | {"optimizer.learning_rate": 4e-3},
+    # As many tokens, in more steps.
+    "short_rows_first": STABLE
+    | {"train.steps": STEPS * 4 // 3, "train.short_fraction": 0.5, "train.short_seq_len": 64},
+    "no_init": STABLE | {"model.neighbour_init": False},
+}
+
+
+def thawed(step: int) -> contextlib.AbstractContextManager[Any]:
+    """The position table is trained from that step on."""
+    build = optimizers.build
+
+    def late(*arguments: Any) -> optax.GradientTransformation:
+        optimizer = build(*arguments)
+
+        def update(grads: Any, state: Any, params: Any) -> Any:
+            changes, state = optimizer.update(grads, state, params)
+            changes["encoder"]["embeddings"]["positions"] *= state["count"] > step
+            return changes, state
+
+        return optax.GradientTransformation(optimizer.init, update)
+
+    patches = contextlib.ExitStack()
+    patches.enter_context(mock.patch.object(BertConfig, "fixed_parameters", lambda _: []))
+    patches.enter_context(mock.patch.object(optimizers, "build", late))
+    return patches
+
+
+def restarted(change: Callable[[Any, Any], Any]) -> contextlib.AbstractContextManager[Any]:
+    """`change(random, started)` gives the starting values."""
+    start = neighbour_init.start
+    return mock.patch.object(neighbour_init, "start", lambda random, *rest: change(random, start(random, *rest)))
+
+
+def _tokens_not_cleared(random: Any, started: Any) -> Any:
+    return started | {"embeddings": started["embeddings"] | {"tokens": random["embeddings"]["tokens"]}}
+
+
+def _two_heads_of_four(random: Any, started: Any) -> Any:
+    layers = jax.tree.map(lambda old, new: new.at[..., 64:].set(old[..., 64:]), random["layers"], started["layers"])
+    return started | {"layers": layers}
+
+
+# Each changes the recipe `stable_decay`.
+INITS = {
+    "never_frozen": lambda: thawed(0),
+    "frozen_for_a_tenth": lambda: thawed(STEPS // 10),
+    "tokens_not_cleared": lambda: restarted(_tokens_not_cleared),
+    "two_heads_of_four": lambda: restarted(_two_heads_of_four),
+}
+
+
+def main(data: str, *names: str) -> None:
+    allocator.run_on_the_calling_thread()
+    for name in names or [*RECIPES, *INITS]:
+        with tempfile.TemporaryDirectory() as run, INITS.get(name, contextlib.nullcontext)():
+            began = time.process_time()
+            last = jaxbert.pretrain("roberta/base", data, run, RECIPES.get(name, STABLE))["train"]
+            spent = {"tokens": last["tokens"], "cpu_seconds": round(time.process_time() - began)}
+            scores = jaxbert.evaluate(run, data)
+        print(json.dumps({"trial": name, "masked_loss": round(scores["masked_loss"], 3), **spent}), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
