@@ -12,15 +12,15 @@ from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
-import jax
 import optax
 
 import jaxbert
+from jaxbert.cli.cluster import set_up_jax
 from jaxbert.models import neighbour_init
 from jaxbert.models.bert import BertConfig
-from jaxbert.training import allocator, optimizers
+from jaxbert.training import optimizers
 
-STEPS = 1000
+STEPS = 500
 PAPER = {
     "model.num_layers": 2,
     "model.hidden_size": 128,
@@ -32,14 +32,15 @@ PAPER = {
     "train.batch_size": 16,
     "train.seq_len": 128,
     "train.log_every": STEPS,
-    "optimizer.learning_rate": 2e-3,
+    "optimizer.learning_rate": 4e-3,
+    "optimizer.warmup_fraction": 0.1,
     "evaluation.rows": 16,
     "speed.dtype": "bfloat16",
 }
 NO_DROPOUT = PAPER | {"model.dropout": 0, "model.attention_dropout": 0}
 BIAS = NO_DROPOUT | {"objective.frequency_bias": True}
 FULL_ROWS = BIAS | {"rows.layout": "doc_words", "rows.pack": True}
-MUON = FULL_ROWS | {"optimizer.name": "muon"}
+MUON = FULL_ROWS | {"optimizer.name": "muon", "optimizer.learning_rate": 6e-3}
 MORE_MASKS = MUON | {"masking.rate": 0.3}
 STABLE = MORE_MASKS | {"optimizer.schedule": "stable_decay", "optimizer.decay_fraction": 0.5}
 RECIPES = {
@@ -50,10 +51,8 @@ RECIPES = {
     "muon": MUON,
     "more_masks": MORE_MASKS,
     "stable_decay": STABLE,
-    "double_rate": STABLE | {"optimizer.learning_rate": 4e-3},
-    # As many tokens, in more steps.
     "short_rows_first": STABLE
-    | {"train.steps": STEPS * 4 // 3, "train.short_fraction": 0.5, "train.short_seq_len": 64},
+    | {"train.short_fraction": 0.7, "train.short_seq_len": 32, "train.same_tokens_per_step": True},
     "no_init": STABLE | {"model.neighbour_init": False},
 }
 
@@ -88,28 +87,24 @@ def _tokens_not_cleared(random: Any, started: Any) -> Any:
     return started | {"embeddings": started["embeddings"] | {"tokens": random["embeddings"]["tokens"]}}
 
 
-def _two_heads_of_four(random: Any, started: Any) -> Any:
-    layers = jax.tree.map(lambda old, new: new.at[..., 64:].set(old[..., 64:]), random["layers"], started["layers"])
-    return started | {"layers": layers}
-
-
 # Each changes the recipe `stable_decay`.
 INITS = {
     "never_frozen": lambda: thawed(0),
     "frozen_for_a_tenth": lambda: thawed(STEPS // 10),
     "tokens_not_cleared": lambda: restarted(_tokens_not_cleared),
-    "two_heads_of_four": lambda: restarted(_two_heads_of_four),
+    "usual_values": lambda: mock.patch.object(neighbour_init, "_fetching", lambda layers, *_: layers),
+    "all_heads": lambda: mock.patch.object(neighbour_init, "looking_heads", lambda heads: heads),
 }
 
 
 def main(data: str, *names: str) -> None:
-    allocator.run_on_the_calling_thread()
+    set_up_jax()
     for name in names or [*RECIPES, *INITS]:
         with tempfile.TemporaryDirectory() as run, INITS.get(name, contextlib.nullcontext)():
             began = time.process_time()
             last = jaxbert.pretrain("roberta/base", data, run, RECIPES.get(name, STABLE))["train"]
             spent = {"tokens": last["tokens"], "cpu_seconds": round(time.process_time() - began)}
-            scores = jaxbert.evaluate(run, data)
+            scores = jaxbert.evaluate(run, data, {"evaluation.rows": 512})
         print(json.dumps({"trial": name, "masked_loss": round(scores["masked_loss"], 3), **spent}), flush=True)
 
 

@@ -16,6 +16,7 @@ SHAPES = {
     "albert": SHAPE | POSITIONS | {"embedding_size": 16},
     "electra": SHAPE | POSITIONS | {"embedding_size": 24},
     "xlnet": {"d_model": 32, "n_layer": 2, "n_head": 2, "d_inner": 48},
+    "modernbert": SHAPE | POSITIONS | {"local_attention": 8, "classifier_pooling": "mean"},
 }
 
 
@@ -52,6 +53,4 @@ def our_logits(weights, inputs):
         inputs[name].numpy() if name in inputs else None for name in ("input_ids", "attention_mask", "token_type_ids")
     )
     hidden = apply(network.encoder(speed), params["encoder"], *arrays)
-    return np.asarray(
-        apply(network.masked_lm_head(speed), params["mlm_head"], hidden, network.token_table(params["encoder"]))
-    )
+    return np.asarray(network.token_logits(params, hidden, speed))

@@ -41,6 +41,7 @@ PRETRAINED = {
     ),
     "electra": System("electra/smoke", UNEVEN, "ElectraForPreTraining"),
     "xlnet": System("xlnet/smoke", {}, "XLNetLMHeadModel"),
+    "modernbert": System("modernbert/smoke", {"model.window": 8}, "ModernBertForMaskedLM"),
 }
 SYSTEMS = PRETRAINED | {
     "tinybert": Student("tinybert/smoke", {"rows.pack": True, "rows.short_probability": 0.5}, "BertModel"),

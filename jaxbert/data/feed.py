@@ -21,10 +21,11 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2  # whose multiples spread evenly
 
 
 class Phase(NamedTuple):
-    """The steps from `start` on have rows of this length."""
+    """The steps from `start` on have so many rows of this length."""
 
     start: int
     seq_len: int
+    batch_size: int
 
 
 class _Shuffled:
@@ -95,11 +96,11 @@ class _InOrder:
 
 class TrainingFeed:
     def __init__(
-        self, store: Data, rows: RowsConfig, masking: MaskingConfig, phases: Sequence[Phase], batch_size: int, seed: int
+        self, store: Data, rows: RowsConfig, masking: MaskingConfig, phases: Sequence[Phase], seed: int
     ) -> None:
         self._store = store
         self._orders: dict[int, _InOrder | _Shuffled] = {}
-        for start, seq_len in phases:
+        for start, seq_len, batch_size in phases:
             settings = store, rows, seq_len, batch_size, seed
             self._orders[start] = (
                 _InOrder(*settings, self._epochs_by_part(start)) if rows.layout == STRIPS else _Shuffled(*settings)

@@ -4,6 +4,7 @@ from jaxbert.hub.albert import Albert
 from jaxbert.hub.architecture import Architecture
 from jaxbert.hub.bert import Bert, DistilBert, Roberta, XlmRoberta
 from jaxbert.hub.electra import Electra
+from jaxbert.hub.modernbert import ModernBert
 from jaxbert.hub.xlnet import XLNet
 
 ARCHITECTURES: dict[str, Architecture] = {
@@ -14,4 +15,5 @@ ARCHITECTURES: dict[str, Architecture] = {
     "albert": Albert(),
     "electra": Electra(),
     "xlnet": XLNet(),
+    "modernbert": ModernBert(),
 }

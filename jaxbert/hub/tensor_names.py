@@ -23,7 +23,7 @@ class NameTable:
 
     def names(self, shapes: Params) -> dict[str, tuple[int, ...]]:
         """The name and shape of every tensor that parameters of these shapes become."""
-        stand_ins = {path: np.broadcast_to(0, leaf.shape) for path, leaf in flatten_dict(shapes, sep="/").items()}
+        stand_ins = {path: np.broadcast_to(False, leaf.shape) for path, leaf in flatten_dict(shapes, sep="/").items()}
         return {name: tensor.shape for name, tensor in self.to_tensors(unflatten_dict(stand_ins, "/")).items()}
 
     def to_tensors(self, params: Params) -> Tensors:

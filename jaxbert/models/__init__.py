@@ -4,6 +4,7 @@ from jaxbert.models.albert import AlbertConfig
 from jaxbert.models.bert import BertConfig
 from jaxbert.models.bert_relatives import DistilBertConfig, RobertaConfig, XlmRobertaConfig
 from jaxbert.models.electra import ElectraConfig
+from jaxbert.models.modernbert import ModernBertConfig
 from jaxbert.models.network import NetworkConfig
 from jaxbert.models.xlnet import XLNetConfig
 
@@ -15,4 +16,5 @@ NETWORKS: dict[str, type[NetworkConfig]] = {
     "albert": AlbertConfig,
     "electra": ElectraConfig,
     "xlnet": XLNetConfig,
+    "modernbert": ModernBertConfig,
 }

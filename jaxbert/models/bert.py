@@ -25,7 +25,7 @@ from jaxbert.models.layers import (
     shard_rows,
     side_by_side,
 )
-from jaxbert.models.network import Hidden, Ids, NetworkConfig, Params, SpeedConfig, Text, Tokens, apply
+from jaxbert.models.network import Hidden, Ids, NetworkConfig, Params, SpeedConfig, Text, apply
 from jaxbert.models.plain_attention import Sight
 from jaxbert.models.stack import run_layers
 
@@ -73,7 +73,7 @@ class BertConfig(NetworkConfig):
         boxed = self.encoder(SpeedConfig()).init(key, jnp.zeros((1, 1), jnp.int32))["params"]
         if not self.neighbour_init:
             return boxed
-        started = neighbour_init.start(nn.unbox(boxed), self.num_heads, self.first_position)
+        started = neighbour_init.start(nn.unbox(boxed), self.num_heads, self.num_layers, self.first_position)
         return nn.meta.replace_boxed(boxed, started)
 
     def init_parts(self, key: jax.Array) -> Params:
@@ -103,11 +103,6 @@ class BertConfig(NetworkConfig):
         if "mlm_head" not in params:
             return None
         return apply(self.masked_lm_head(speed), params["mlm_head"], hidden, self.token_table(params["encoder"]))
-
-    def guess(self, params: Params, tokens: Tokens, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
-        if "mlm_head" not in params:
-            return None
-        return self.token_logits(params, self.states(params["encoder"], Text.of(*tokens), speed, columns), speed)
 
     def continued(self) -> Self:
         return self.model_copy(update={"neighbour_init": False})
@@ -208,11 +203,8 @@ class Encoder(nn.Module):
     def _run(
         self, x: Hidden, text: Text, layers: range, columns: Ids | None = None, is_tapped: bool = False
     ) -> tuple[Hidden, Any]:
-        block, common = (
-            Block(self.config, self.speed, is_tapped, parent=None),
-            (Sight(text.examples, text.is_unpacked), columns),
-        )
-        return run_layers(self, block, layers, self.speed, x, common, shared=self.config.shared_sublayers)
+        block, sight = Block(self.config, self.speed, is_tapped, parent=None), Sight(text.examples, text.is_unpacked)
+        return run_layers(self, [block], layers, self.speed, x, (sight, columns), shared=self.config.shared_sublayers)
 
     @nn.compact
     def _embed(self, text: Text) -> Hidden:

@@ -51,6 +51,7 @@ class Dense(nn.Module):
     axes: Axes
     init_weights: Initializer
     speed: SpeedConfig
+    has_bias: bool = True
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return affine(x, *self.weights(x.shape[-1]), self.speed)
@@ -60,6 +61,8 @@ class Dense(nn.Module):
         kernel: Any = self.param(
             "kernel", nn.with_logical_partitioning(self.init_weights, self.axes), (inputs, self.features)
         )
+        if not self.has_bias:
+            return kernel, jnp.zeros(self.features)
         bias: Any = self.param(
             "bias", nn.with_logical_partitioning(nn.initializers.zeros, self.axes[-1:]), (self.features,)
         )
@@ -79,10 +82,11 @@ def side_by_side(layers: Sequence[Dense], x: jax.Array) -> list[jax.Array]:
     return list(jnp.unstack(affine(x, jnp.stack(kernels, axis=1), jnp.stack(biases), layers[0].speed), axis=-2))
 
 
-def layer_norm(epsilon: float, speed: SpeedConfig, name: str) -> nn.Module:
+def layer_norm(epsilon: float, speed: SpeedConfig, name: str, has_bias: bool = True) -> nn.Module:
     return nn.LayerNorm(
         epsilon,
         dtype=speed.compute_dtype,
+        use_bias=has_bias,
         use_fast_variance=False,  # E[x²] - E[x]² loses digits to the outliers of trained models
         scale_init=nn.with_logical_partitioning(nn.initializers.ones, ("norm",)),
         bias_init=nn.with_logical_partitioning(nn.initializers.zeros, ("norm",)),

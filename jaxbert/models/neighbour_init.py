@@ -1,4 +1,4 @@
-"""Starting values with which every head already looks at a neighbouring token.
+"""Starting values with which some heads already fetch a neighbouring token.
 
 From random values a small encoder spends thousands of steps at the loss of word frequencies alone, until
 its heads discover what "next to" means. Only values change here, so the result is an ordinary BERT.
@@ -11,11 +11,16 @@ import numpy as np
 from jaxbert.models.network import Params
 
 _MOST_DIMENSIONS = 32
-_AMPLITUDE = 0.064
-_GAIN = 2.0
+_AMPLITUDE = 0.2  # ten times a token's entries, which grow in training and would drown anything less
+_GAIN = 1.5  # of queries and keys at a width of 128. The norm makes the sinusoids larger in a wider model
 
 
-def start(params: Params, num_heads: int, first_position: int) -> Params:
+def looking_heads(num_heads: int) -> int:
+    """The others stay free to look far, as a sentence task needs."""
+    return max(min(2, num_heads), num_heads // 2)
+
+
+def start(params: Params, num_heads: int, num_layers: int, first_position: int) -> Params:
     """Gives the first dimensions over to sinusoids, and matches each query with a shifted key."""
     rows, width = params["embeddings"]["positions"].shape
     hidden = params["layers"]["query"]["kernel"].shape[-1]
@@ -23,9 +28,10 @@ def start(params: Params, num_heads: int, first_position: int) -> Params:
     pairs = min(_MOST_DIMENSIONS, width // 2) // 2
     frequencies = np.pi / 2 * float(rows - first_position) ** -np.linspace(0, 1, pairs)
     seen = frequencies[: min(hidden // num_heads, hidden // 2) // 2]
+    gain = _GAIN * (128 / width) ** 0.25
     started = {
         "embeddings": _embeddings(params["embeddings"], np.outer(np.arange(rows) - first_position, frequencies)),
-        "layers": _layers(params["layers"], num_heads, seen),
+        "layers": _fetching(_looking(params["layers"], num_heads, seen, gain), num_heads, num_layers, 2 * len(seen)),
     }
     if "projection" in params:
         kernel = _projection(params["projection"]["kernel"], 2 * pairs, 2 * len(seen))
@@ -46,10 +52,10 @@ def _projection(kernel: jax.Array, used: int, seen: int) -> jax.Array:
     return jnp.zeros_like(kernel).at[:seen, :seen].set(np.eye(seen)).at[used:, seen:].set(rest)
 
 
-def _layers(layers: Params, num_heads: int, frequencies: np.ndarray) -> Params:
+def _looking(layers: Params, num_heads: int, frequencies: np.ndarray, gain: float) -> Params:
     query, key = np.zeros((2, *layers["query"]["kernel"].shape), np.float32)
     used, head_width = 2 * len(frequencies), query.shape[-1] // num_heads
-    for layer, head in np.ndindex(len(query), num_heads):
+    for layer, head in np.ndindex(len(query), looking_heads(num_heads)):
         # -1, +1, -2, +2, ..., mirrored in every other layer so that a lone head looks both ways.
         angles = (head // 2 + 1) * (1 if (head + layer) % 2 else -1) * frequencies
         columns = slice(head * head_width, head * head_width + used)
@@ -57,4 +63,18 @@ def _layers(layers: Params, num_heads: int, frequencies: np.ndarray) -> Params:
         query[layer, :used, columns] = np.kron(cos, np.eye(2)) + np.kron(sin, np.array([[0, -1], [1, 0]]))
         key[layer, :used, columns] = np.eye(used)
     added = {"query": query, "key": key}
-    return layers | {name: layers[name] | {"kernel": layers[name]["kernel"] + _GAIN * added[name]} for name in added}
+    return layers | {name: layers[name] | {"kernel": layers[name]["kernel"] + gain * added[name]} for name in added}
+
+
+def _fetching(layers: Params, num_heads: int, num_layers: int, used: int) -> Params:
+    """With the usual small values a head passes on little of what it sees. These pass on most, but no position."""
+    value, out = layers["value"]["kernel"], layers["attention_out"]["kernel"]
+    hidden = value.shape[-1]
+    columns = hidden // num_heads * looking_heads(num_heads)
+    # Less in a deep model, whose layers would otherwise leave nothing of the sinusoids.
+    scale = min(1, 2 / num_layers) ** 0.25 * hidden**-0.5 / value.std()
+    kernels = {
+        "value": value.at[:, :, :columns].multiply(scale).at[:, :used, :columns].set(0),
+        "attention_out": out.at[:, :columns].multiply(scale).at[:, :columns, :used].set(0),
+    }
+    return layers | {name: layers[name] | {"kernel": kernel} for name, kernel in kernels.items()}

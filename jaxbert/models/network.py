@@ -139,9 +139,11 @@ class NetworkConfig(Settings):
     def token_logits(self, params: Params, hidden: jax.Array, speed: SpeedConfig) -> jax.Array | None:
         """What the pretraining head makes of each hidden state, if `params` have one."""
 
-    @abc.abstractmethod
     def guess(self, params: Params, tokens: Tokens, columns: Ids, speed: SpeedConfig) -> jax.Array | None:
         """Logits for the tokens hidden at `columns`, if `params` have a head that gives them."""
+        if "mlm_head" not in params:
+            return None
+        return self.token_logits(params, self.states(params["encoder"], Text.of(*tokens), speed, columns), speed)
 
     @abc.abstractmethod
     def flops_per_token(self, seq_len: int, target_share: float) -> float:
@@ -150,6 +152,15 @@ class NetworkConfig(Settings):
     def spared_flops(self, seq_len: int, share: float) -> float:
         """Of those, what `states` saves for each token when only that share of the columns is wanted."""
         return 0
+
+    @property
+    def pools_by_mean(self) -> bool:
+        """Whether a text is classified from the mean of its tokens, and not from its summary token."""
+        return False
+
+    def task_head(self, outputs: int, speed: SpeedConfig) -> nn.Module | None:
+        """A head for every task, if the family has its own design. It must end in a dense layer named "out"."""
+        return None
 
     def check_length(self, length: int) -> None:
         if length > self.longest_input:

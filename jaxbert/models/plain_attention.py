@@ -30,8 +30,19 @@ def plain(
     columns: Ids | None = None,
 ) -> Heads:
     seen = visible(at(columns, sight.examples), sight.examples)
+    return gather(at(columns, query), key, value, seen, dropout, precision)
+
+
+def gather(
+    query: Heads,
+    key: Heads,
+    value: Heads,
+    seen: Bool[Array, "rows 1 queries length"],
+    dropout: Callable[[Array], Array],
+    precision: jax.lax.Precision | None,
+) -> Heads:
     # Finite, so that a row of nothing but padding gives no NaN.
-    weights = _softmax(jnp.where(seen, scores(at(columns, query), key, precision), -1e30)).astype(value.dtype)
+    weights = _softmax(jnp.where(seen, scores(query, key, precision), -1e30)).astype(value.dtype)
     return jnp.einsum("bhqk,bhkd->bhqd", dropout(weights), value.swapaxes(1, 2), precision=precision).swapaxes(1, 2)
 
 

@@ -1,10 +1,11 @@
-"""Runs one block many times, over parameters that are stacked by layer."""
+"""Runs a block many times, over parameters that are stacked by layer."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from jaxbert.models.network import Params, SpeedConfig, apply
 
@@ -14,7 +15,7 @@ _KEPT = {"full": None, "products": jax.checkpoint_policies.dots_with_no_batch_di
 
 def run_layers(
     owner: nn.Module,
-    block: nn.Module,
+    blocks: Sequence[nn.Module],
     layers: range,
     speed: SpeedConfig,
     carry: Any,
@@ -24,14 +25,14 @@ def run_layers(
 ) -> tuple[Any, Any]:
     """Scans `block(carry, common, this layer's of by_layer) -> (carry, kept)`, and stacks what is kept.
 
-    The parameters are `owner`'s "layers". A `shared` sublayer is a stack of one, which every layer uses.
-    A lone layer may change the shape of `carry`.
+    The `blocks` take turns from layer 0 on, and have parameters of the same shapes, which are `owner`'s "layers".
+    A `shared` sublayer is a stack of one, which every layer uses. A lone layer may change the shape of `carry`.
     """
     if owner.is_initializing():
-        first = jax.tree.map(lambda stack: stack[0], by_layer)
+        first = _at(by_layer, 0)
         keys = jax.random.split(owner.make_rng("params"), len(layers))
-        stacks = jax.vmap(lambda key: block.init(key, carry, common, first)["params"])(keys)
-        stacks |= {name: jax.tree.map(lambda stack: stack[:1], stacks[name]) for name in shared}
+        stacks = jax.vmap(lambda key: blocks[0].init(key, carry, common, first)["params"])(keys)
+        stacks |= {name: _at(stacks[name], slice(1)) for name in shared}
         owner.put_variable("params", "layers", nn.meta.add_axis(stacks, 0, {nn.PARTITION_NAME: "layers"}))
         return carry, None
 
@@ -39,21 +40,42 @@ def run_layers(
         return carry, None
 
     stored: Params = owner.get_variable("params", "layers")
-    own = {
-        name: jax.tree.map(lambda stack: stack[layers.start : layers.stop], stored[name])
-        for name in stored
-        if name not in shared
-    }
-    reused = {name: jax.tree.map(lambda stack: stack[0], stored[name]) for name in shared}
-
-    def layer(carry: Any, this: tuple[Params, Any, jax.Array | None]) -> tuple[Any, Any]:
-        params, given, key = this
-        return apply(block, params | reused, carry, common, given, dropout_key=key)
-
+    own = {name: _at(stored[name], slice(layers.start, layers.stop)) for name in stored if name not in shared}
+    reused = {name: _at(stored[name], 0) for name in shared}
     dropout_keys = jax.random.split(owner.make_rng("dropout"), len(layers)) if owner.has_rng("dropout") else None
-    is_loop = len(layers) > 1 and not speed.unrolls
-    body = jax.checkpoint(layer, prevent_cse=not is_loop, policy=_KEPT[speed.remat]) if speed.remat in _KEPT else layer
-    if len(layers) > 1:
-        return jax.lax.scan(body, carry, (own, by_layer, dropout_keys), len(layers), unroll=speed.unrolls)
-    carry, kept = body(carry, jax.tree.map(lambda stack: stack[0], (own, by_layer, dropout_keys)))
-    return carry, jax.tree.map(lambda array: array[None], kept)
+    stacked, period = (own, by_layer, dropout_keys), len(blocks)
+    looped = len(layers) // period * period if len(layers) >= 2 * period else 0
+
+    def in_turn(carry: Any, these: Any, count: int, is_in_a_loop: bool = False) -> tuple[Any, Any]:
+        kept = []
+        for turn in range(count):
+
+            def layer(carry: Any, this: Any, block: nn.Module = blocks[(layers.start + turn) % period]) -> Any:
+                params, given, key = this
+                return apply(block, params | reused, carry, common, given, dropout_key=key)
+
+            if speed.remat in _KEPT:
+                layer = jax.checkpoint(layer, prevent_cse=not is_in_a_loop, policy=_KEPT[speed.remat])
+            carry, found = layer(carry, _at(these, turn))
+            kept.append(found)
+        return carry, jax.tree.map(lambda *arrays: jnp.stack(arrays), *kept)
+
+    kept = []
+    if looped:
+        rounds = jax.tree.map(lambda stack: stack[:looped].reshape(looped // period, period, *stack.shape[1:]), stacked)
+        carry, found = jax.lax.scan(
+            lambda carry, these: in_turn(carry, these, period, not speed.unrolls),
+            carry,
+            rounds,
+            looped // period,
+            unroll=speed.unrolls,
+        )
+        kept.append(jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), found))
+    if looped < len(layers):
+        carry, found = in_turn(carry, _at(stacked, slice(looped, None)), len(layers) - looped)
+        kept.append(found)
+    return carry, jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *kept)
+
+
+def _at(stacks: Any, index: int | slice) -> Any:
+    return jax.tree.map(lambda stack: stack[index], stacks)

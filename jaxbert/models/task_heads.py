@@ -24,6 +24,10 @@ class Head:
         return self.kind == "SequenceClassification"
 
     @property
+    def reads_one_token(self) -> bool:
+        return self.is_for_texts and not self.network.pools_by_mean
+
+    @property
     def uses_pooler(self) -> bool:
         return self.is_for_texts and self.network.text_head.activation is None
 
@@ -38,15 +42,21 @@ class Head:
     def logits(self, params: Params, text: Text, dropout_key: jax.Array | None = None) -> jax.Array:
         """[rows, outputs] for texts, else [rows, length, outputs]. Padding may be on either side."""
         keys: Any = (None, None) if dropout_key is None else jax.random.split(dropout_key)
-        columns = summary_columns(self.network, text.examples)[:, None] if self.is_for_texts else None
+        columns = summary_columns(self.network, text.examples)[:, None] if self.reads_one_token else None
         x = self.network.states(params["encoder"], text, self.speed, columns, keys[0])
-        x = x[:, 0] if self.is_for_texts else x
+        if self.reads_one_token:
+            x = x[:, 0]
+        elif self.is_for_texts:
+            is_real = text.examples[..., None] != 0
+            x = x.sum(axis=1, dtype=jnp.float32, where=is_real) / jnp.maximum(is_real.sum(axis=1), 1)
         for part, module in self._modules().items():
             x = apply(module, params[part], x, dropout_key=keys[1])
         return x
 
     def _modules(self) -> dict[str, nn.Module]:
         network, init = self.network, INITIALIZERS[self.network.initializer]
+        if own := network.task_head(self.outputs, self.speed):
+            return {"task_head": own}
         if not self.is_for_texts:
             dropout = network.dropout * (self.kind == "TokenClassification")
             return {"task_head": Classifier(self.outputs, init, self.speed, dropout=dropout)}

@@ -219,6 +219,6 @@ class Encoder(nn.Module):
         for part in filter(None, (layers[:-1], layers[-1:]) if len(streams) > 1 else [layers]):
             block = Block(config, self.speed, reading.remember, is_last=part[-1] == layers[-1], parent=None)
             past = memory[:, part.start : part.stop].swapaxes(0, 1)
-            streams, remembered = run_layers(self, block, part, self.speed, streams, common, past)
+            streams, remembered = run_layers(self, [block], part, self.speed, streams, common, past)
             kept.append(past if remembered is None else remembered)
         return Dropout(config.dropout)(streams[-1]), jnp.concatenate(kept).swapaxes(0, 1)

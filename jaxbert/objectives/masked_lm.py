@@ -7,7 +7,6 @@ import jax
 from jaxbert.data.layouts import LAYOUTS
 from jaxbert.data.masks import Masked
 from jaxbert.data.rows import Batch
-from jaxbert.models.bert import BertConfig
 from jaxbert.models.network import Params, Text
 from jaxbert.objectives.base import ObjectiveConfig, Setup, TokenPrediction, Yardstick
 from jaxbert.training.objective import Result
@@ -21,7 +20,7 @@ class MaskedLMConfig(ObjectiveConfig):
     layouts = tuple(LAYOUTS)
     yardstick: ClassVar[Yardstick | None] = {"rows": {"layout": "doc_sentences"}}
 
-    def build(self, setup: Setup[Any]) -> TokenPrediction[BertConfig]:
+    def build(self, setup: Setup[Any]) -> TokenPrediction[Any]:
         return MaskedLM(self, setup)
 
 
@@ -30,7 +29,7 @@ class Inputs(NamedTuple):
     masked: Masked
 
 
-class MaskedLM(TokenPrediction[BertConfig]):
+class MaskedLM(TokenPrediction[Any]):
     token_loss = "mlm_loss"
     token_head = "mlm_head"
 

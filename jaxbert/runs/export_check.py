@@ -15,6 +15,7 @@ from jaxbert.models.task_heads import Head
 
 Probe = tuple[str] | tuple[str, str]
 _TOLERANCE = 1e-4  # of the largest value: above float32's rounding, and below the wrong form of GELU
+_LONGEST_PROBE = 1024  # attention over 8,192 tokens would take minutes and gigabytes
 
 
 class Outputs(NamedTuple):
@@ -27,11 +28,11 @@ class Outputs(NamedTuple):
 
 
 def probe_length(release: Release) -> int:
-    return release.network.max_positions or release.trained_length
+    return min(release.network.max_positions or release.trained_length, _LONGEST_PROBE)
 
 
 def probes(release: Release) -> list[Probe]:
-    """Case, accents, Chinese, a mask, a pair, added words, and a row that fills the position table."""
+    """Case, accents, Chinese, a mask, a pair, added words, and a row of the probes' full length."""
     tokenizer = release.tokenizer
     added = [token.content for token in tokenizer.added_tokens()]
     return [

@@ -22,6 +22,7 @@ from jaxbert.training.mesh import Mesh, MeshConfig
 from jaxbert.training.train_config import BatchConfig
 
 _BATCH_SIZE = 32
+_MOST_SCORES = _BATCH_SIZE * 512**2  # of one head in a batch
 _SHORTEST = 16
 
 
@@ -104,9 +105,10 @@ class Model:
         window = self._weights.network.max_positions or self._weights.trained_length
         self._weights.warn_of_untrained_positions(min(window, max(map(len, rows), default=0)))
         vectors = np.zeros((len(rows), self._weights.network.hidden_size), np.float32)
-        by_length = np.argsort([len(row) for row in rows])
-        for start in range(0, len(rows), _BATCH_SIZE):
-            chosen = by_length[start : start + _BATCH_SIZE]
+        left = np.argsort([-len(row) for row in rows])
+        while len(left):
+            size = np.clip(_MOST_SCORES // min(len(rows[left[0]]), window) ** 2, 1, _BATCH_SIZE)
+            chosen, left = left[:size], left[size:]
             vectors[chosen] = self._mean_states([rows[index] for index in chosen], window)
         return vectors
 

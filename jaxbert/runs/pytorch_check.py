@@ -14,7 +14,7 @@ from jaxbert.runs.export_check import Outputs, compare, probe_length, probes, sc
 def check_in_pytorch(folder: Path, written: Written, expected: Outputs) -> float:
     class_name, release = written
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    limit = {} if release.network.max_positions else {"max_length": probe_length(release)}
+    limit = {} if release.network.max_positions == probe_length(release) else {"max_length": probe_length(release)}
     rows = [tokenizer(*probe, truncation=True, padding="max_length", **limit) for probe in probes(release)]
     inputs = {name: torch.tensor([row[name] for row in rows]) for name in rows[0]}
 

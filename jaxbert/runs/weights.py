@@ -95,7 +95,7 @@ def _from_run(name: str, checkpoint: Checkpoint) -> Weights:
     length = (
         config["train"]["seq_len"]
         if "task" in config
-        else TrainConfig.parse("train", config["train"]).seq_len_reached(step)
+        else TrainConfig.parse("train", config["train"]).phase_at(step - 1).seq_len
     )
     aids = {part: params.pop(part) for part in list(params) if part not in PARTS}
     return Weights(

@@ -57,7 +57,7 @@ class FineTuning(Objective):
         return -self.task.merit(heldout)
 
     def flops_per_token(self, seq_len: int) -> float:
-        spared = self.network.spared_flops(seq_len, 1 / seq_len) if self.head.is_for_texts else 0
+        spared = self.network.spared_flops(seq_len, 1 / seq_len) if self.head.reads_one_token else 0
         return self.network.flops_per_token(seq_len, 0) - spared
 
 

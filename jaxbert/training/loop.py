@@ -122,7 +122,7 @@ class Loop:
 
     def _batch(self, step: int) -> Any:
         rows = functools.partial(self._course.feed.batch, step)
-        return self._course.step.mesh.put_rows(rows, self._course.train.batch_size)
+        return self._course.step.mesh.put_rows(rows, self._course.train.phase_at(step).batch_size)
 
     def _compiled(self, batch: Any, window: _Window) -> jax.stages.Compiled:
         step = self._course.step
@@ -155,8 +155,12 @@ class Loop:
         }
         self._metrics.write(course.first_step + done, "train", values)
         # By the work left, since longer rows may be to come.
+        rows = {phase.seq_len: phase.batch_size for phase in course.train.phases}
         past, ahead = (
-            sum(steps * length * flops_per_token(length) for length, steps in by_length.items())
+            sum(
+                steps * rows.get(length, course.train.batch_size) * length * flops_per_token(length)
+                for length, steps in by_length.items()
+            )
             for by_length in (
                 collections.Counter(window.lengths),
                 course.feed.steps_by_length(done, course.train.steps),

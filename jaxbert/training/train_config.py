@@ -25,14 +25,17 @@ class TrainConfig(StepsConfig):
     steps: int = Field(1000, gt=0, lt=2**31)
     short_seq_len: int = Field(128, ge=8)
     short_fraction: ShareBelowOne = 0.0
+    same_tokens_per_step: bool = False
 
     @property
     def phases(self) -> list[Phase]:
         short_steps = min(round(self.short_fraction * self.steps), self.steps - 1)
         if short_steps == 0 or self.short_seq_len >= self.seq_len:
-            return [Phase(0, self.seq_len)]
-        return [Phase(0, self.short_seq_len), Phase(short_steps, self.seq_len)]
+            return [Phase(0, self.seq_len, self.batch_size)]
+        # A multiple, so that whatever mesh and accumulation divide one batch divide the other.
+        rows = self.batch_size * (self.seq_len // self.short_seq_len if self.same_tokens_per_step else 1)
+        return [Phase(0, self.short_seq_len, rows), Phase(short_steps, self.seq_len, self.batch_size)]
 
-    def seq_len_reached(self, steps: int) -> int:
-        """The longest rows in the first `steps` steps."""
-        return max(phase.seq_len for phase in self.phases if phase.start < max(steps, 1))
+    def phase_at(self, step: int) -> Phase:
+        """Of the step with that number, from 0."""
+        return max(phase for phase in self.phases if phase.start <= max(step, 0))

@@ -81,7 +81,7 @@ class ImaginedRun:
         train, objective = self.settings.train, self.objective("none")
         spans = itertools.pairwise([*(phase.start for phase in train.phases), train.steps])
         tokens = {
-            phase.seq_len: (end - start) * train.batch_size * phase.seq_len
+            phase.seq_len: (end - start) * phase.batch_size * phase.seq_len
             for phase, (start, end) in zip(train.phases, spans, strict=True)
         }
         return sum(tokens.values()), sum(count * objective.flops_per_token(length) for length, count in tokens.items())

@@ -28,7 +28,7 @@ def inspect(
         raise UserError(f"--rows must be 1 or more, and --step from 1 to train.steps={settings.train.steps}.")
     parts = assemble(settings, store)
     console.say("\n".join(parts.feed.describe(settings.train.steps)))
-    places = np.arange(min(rows, settings.train.batch_size))
+    places = np.arange(min(rows, settings.train.phase_at(step - 1).batch_size))
     inputs, _ = jax.jit(parts.objective.corrupt)(parts.feed.batch(step - 1, places))
     shown = jax.device_get((inputs.rows, inputs.masked, parts.objective.notes(inputs)))
     return [_examples(jax.tree.map(operator.itemgetter(place), shown), store.tokenizer) for place in places]

@@ -68,7 +68,7 @@ def assemble(config: RunConfig, store: Data, teacher: NetworkConfig | None = Non
             f"A word in {store.path} averages {store.count('tokens') / store.count('words'):.0f} tokens, too many "
             "to mask whole. Words are found by spaces and punctuation, and in Chinese. Use masking.unit=token."
         )
-    feed = TrainingFeed(store, config.rows, config.masking, train.phases, train.batch_size, train.seed)
+    feed = TrainingFeed(store, config.rows, config.masking, train.phases, train.seed)
     for rows in feed.phases.values():
         config.objective.check_rows(rows)
     setup = Setup(config.model, config.speed, config.masking, store.tokenizer, store.log_frequencies(), teacher)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jaxbert.data.layouts import RowsConfig
+from jaxbert.data.layouts import STRIPS, RowsConfig
 from jaxbert.data.masking import MaskingConfig
 from jaxbert.errors import UserError
 from jaxbert.models import NETWORKS
@@ -35,6 +35,8 @@ class RunConfig(Config):
     def __post_init__(self) -> None:
         self.objective.check_settings(self.model, self.rows, self.masking)
         check_rows_fit(self.model, self.objective, self.rows, self.train.seq_len)
+        if self.rows.layout == STRIPS and self.train.same_tokens_per_step:
+            raise UserError("Each strip keeps its place in the batch. Use train.same_tokens_per_step=false.")
 
     @classmethod
     def _kinds(cls, sections: Sections) -> dict[str, type[Settings]]:

@@ -49,7 +49,7 @@ def test_dealing_keeps_each_share_and_counts_its_turns_from_any_place(seed):
 def test_weights_are_shares_of_the_rows_and_any_host_builds_the_same(pair, layout):
     data = open_data({pair[0]: 1, pair[1]: 3})
     rows = RowsConfig(layout=layout, bidirectional=layout == "strips", pack=layout != "strips")
-    feed = TrainingFeed(data, rows, MaskingConfig(), [Phase(0, 48)], 16, 0)
+    feed = TrainingFeed(data, rows, MaskingConfig(), [Phase(0, 48, 16)], 0)
     for step in (0, 10**6):
         whole, some = (feed.batch(step, places) for places in (np.arange(16), np.arange(5, 11)))
         whole, some = (getattr(batch, "rows", batch) for batch in (whole, some))
@@ -60,7 +60,7 @@ def test_weights_are_shares_of_the_rows_and_any_host_builds_the_same(pair, layou
 
 def test_each_store_has_its_own_epochs_and_its_share_of_the_baseline(pair):
     data, rows = open_data([f"{pair[0]}=0.5", f"{pair[1]}=0.5"]), RowsConfig(layout="doc_sentences")
-    feed = TrainingFeed(data, rows, MaskingConfig(), [Phase(0, 256)], 2, 0)
+    feed = TrainingFeed(data, rows, MaskingConfig(), [Phase(0, 256, 2)], 0)
     documents = open_data(pair[1]).count("documents")
     seen = collections.Counter()
     for step in range(2 * documents):
@@ -78,7 +78,7 @@ def test_each_store_has_its_own_epochs_and_its_share_of_the_baseline(pair):
 def test_without_weights_an_epoch_is_every_row_of_both(pair):
     data = open_data(pair)
     documents = [open_data(path).count("documents") for path in pair]
-    feed = TrainingFeed(data, RowsConfig(layout="doc_sentences"), MaskingConfig(), [Phase(0, 256)], sum(documents), 0)
+    feed = TrainingFeed(data, RowsConfig(layout="doc_sentences"), MaskingConfig(), [Phase(0, 256, sum(documents))], 0)
     assert sources(data, feed.batch(0, np.arange(sum(documents)))).sum() == documents[1]
 
 
@@ -104,5 +104,5 @@ def test_what_cannot_be_mixed_is_refused(pair, stores):
             open_data(data)
     with pytest.raises(UserError, match="whole strips give it"):
         TrainingFeed(
-            open_data({first: 99, second: 1}), RowsConfig(layout="strips"), MaskingConfig(), [Phase(0, 16)], 4, 0
+            open_data({first: 99, second: 1}), RowsConfig(layout="strips"), MaskingConfig(), [Phase(0, 16, 4)], 0
         )

@@ -16,7 +16,7 @@ TARGETS = MaskingConfig(rate=0.166, max_span=5)
 
 
 def feed_of(store, seq_len, batch_size, masking=TARGETS):
-    return TrainingFeed(store, ROWS, masking, [Phase(0, seq_len)], batch_size, seed=0)
+    return TrainingFeed(store, ROWS, masking, [Phase(0, seq_len, batch_size)], seed=0)
 
 
 @pytest.mark.parametrize(("seed", "seq_len", "shard_tokens"), [(0, 8, 10**9), (1, 33, 700), (2, 48, 10**9)])
@@ -50,14 +50,14 @@ def test_each_lane_reads_its_strip_in_order(tmp_path, monkeypatch, seed, seq_len
 
 def test_a_new_phase_reads_on_and_another_seed_starts_elsewhere(tmp_path):
     store = counting_store(tmp_path, [[10] * 400])
-    feed = TrainingFeed(store, ROWS, TARGETS, [Phase(0, 16), Phase(10, 32)], 2, seed=0)
+    feed = TrainingFeed(store, ROWS, TARGETS, [Phase(0, 16, 2), Phase(10, 32, 2)], seed=0)
     batches = [feed.batch(step, np.arange(1)) for step in (9, 10, 11)]
     assert [(b.rows.input_ids[0, 0] - FIRST_ID, b.is_first[0]) for b in batches] == [
         (72, False),
         (80, True),
         (96, False),
     ]
-    other = TrainingFeed(store, ROWS, TARGETS, [Phase(0, 16)], 2, seed=1).batch(0, np.arange(1))
+    other = TrainingFeed(store, ROWS, TARGETS, [Phase(0, 16, 2)], seed=1).batch(0, np.arange(1))
     assert other.rows.input_ids[0, 0] > 2000 and other.is_first[0]
 
 

@@ -1,5 +1,7 @@
 """Real releases by hub id, beside PyTorch. Only BERT-Tiny is outside the `slow` set."""
 
+import pydoc_data.topics
+
 import huggingface_hub
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from jaxbert.runs.weights import open_weights
 from tests.releases import our_logits, tensors_in
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+MODERNBERT = "answerdotai/ModernBERT-base"
 TEXTS = [
     "The Rhine rises in the Swiss Alps and reaches the North Sea near Rotterdam, 1,230 km (760 mi) later.",
     "Café ÄPFEL, naïve co-operation: it's “quoted” — isn't it?",
@@ -43,6 +46,7 @@ def name(request):
             "FacebookAI/xlm-roberta-base",
             "distilbert/distilbert-base-uncased",
             "albert/albert-base-v2",
+            MODERNBERT,
         ),
     ],
     indirect=True,
@@ -57,6 +61,19 @@ def test_ids_and_logits_equal_pytorchs(name, tmp_path):
     difference = np.abs(our_logits(weights, inputs) - expected)[inputs["attention_mask"].bool()].max()
     print(f"{name}: logits differ by {difference:.1e}")
     assert difference < 1e-3
+
+
+@pytest.mark.parametrize("name", slow(MODERNBERT), indirect=True)
+def test_a_long_text_gives_pytorchs_ids_and_logits(name):
+    weights, text = open_weights(name), pydoc_data.topics.topics["types"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    assert weights.tokenizer.backend.encode(text).ids == tokenizer(text)["input_ids"]
+    inputs = tokenizer(" ".join(text.split()), truncation=True, max_length=1024, return_tensors="pt")
+    with torch.no_grad():
+        expected = transformers.AutoModelForMaskedLM.from_pretrained(name)(**inputs).logits.numpy()
+    difference = np.abs(our_logits(weights, inputs) - expected).max()
+    print(f"{name}: logits differ by {difference:.1e} on {expected.shape[1]} tokens")
+    assert expected.shape[1] == 1024 and difference < 1e-3
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_an_accelerators_path_gives_a_cpus_gradients(store, monkeypatch):
     monkeypatch.setattr(kernel_choice, "_obstacle_here", lambda _, length, __: "starting" if length == 1 else None)
     with compiling_for("gpu"), kernel_choice.recorded() as choices:
         found = gradients(overrides | {"mesh.data": 2, "mesh.tensor": 2})
-    assert [choice.kernel for choice in choices] == ["cuDNN"] and store.tokenizer.size % 64
+    assert choices[-1].kernel == "cuDNN" and store.tokenizer.size % 64
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=2e-5), found, expected)
 
 

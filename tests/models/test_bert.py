@@ -26,7 +26,7 @@ def test_layers_start_apart_with_the_papers_spread(config, deviation):
 @pytest.mark.parametrize(
     "config", [BertConfig, RobertaConfig, functools.partial(AlbertConfig, embedding_size=96, sharing="none")]
 )
-def test_with_the_neighbour_init_each_head_looks_at_its_neighbour(config, monkeypatch):
+def test_with_the_neighbour_init_half_the_heads_look_at_a_neighbour(config, monkeypatch):
     network = config(
         vocab_size=500, num_layers=2, hidden_size=256, num_heads=4, mlp_size=64, max_positions=64, neighbour_init=True
     )
@@ -42,9 +42,10 @@ def test_with_the_neighbour_init_each_head_looks_at_its_neighbour(config, monkey
         network.encoder(SpeedConfig()), params, np.random.default_rng(0).integers(0, 500, (1, 64))
     ).block_until_ready()
     assert len(seen) == 2
-    for (weights,), offsets in zip(seen, [(-1, 1, -2, 2), (1, -1, 2, -2)], strict=True):
-        for head, offset in zip(weights, offsets, strict=True):
+    for (weights,), offsets in zip(seen, [(-1, 1), (1, -1)], strict=True):
+        for head, offset in zip(weights, offsets, strict=False):
             assert np.diagonal(head, offset).mean() > 0.9
+        assert weights[2:].max() < 0.1
 
 
 def test_an_id_past_the_table_is_not_silently_clamped():

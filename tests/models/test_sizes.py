@@ -42,6 +42,8 @@ def sizes(recipe, overrides=()):
         ("electra/small", 13_483_008, 13_549_057, 647_162),
         ("electra/base", 108_891_648, 109_483_009, 9_903_418),
         ("electra/large", 334_092_288, 335_142_913, 19_512_378),
+        ("modernbert/base", 149_014_272, 149_655_232, 0),
+        ("modernbert/large", 394_781_696, 395_881_664, 0),
     ],
 )
 def test_published_parameter_counts(recipe, encoder, with_heads, generator):

@@ -29,7 +29,8 @@ def test_every_recipe_resolves_and_reads_back(name):
 )
 def test_the_papers_values(name, batch, rate, warmup, phases):
     config = RunConfig.parse(jaxbert.configs(name))
-    assert (config.train.batch_size, config.optimizer.learning_rate, config.train.phases) == (batch, rate, phases)
+    found = [phase[:2] for phase in config.train.phases]
+    assert (config.train.batch_size, config.optimizer.learning_rate, found) == (batch, rate, phases)
     assert round(config.optimizer.warmup_fraction * config.train.steps) == warmup
 
 

@@ -1,0 +1,17 @@
+"""Rotary positions (Su et al., 2021): queries and keys turn with their place, so scores depend on distance alone."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbert.models.network import Ids
+from jaxbert.models.plain_attention import Heads
+
+
+def rotated(x: Heads, positions: Ids, base: float) -> Heads:
+    """Each dimension of a head's first half turns with its like in the second."""
+    width = x.shape[-1]
+    frequencies = 1 / np.float32(base) ** (np.arange(0, width, 2, dtype=np.float32) / width)
+    angles = positions[..., None, None].astype(jnp.float32) * frequencies
+    first, second = jnp.split(x.astype(jnp.float32), 2, axis=-1)
+    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(x.dtype)
