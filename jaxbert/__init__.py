@@ -25,6 +25,7 @@ _HOMES = {
     "predict": "jaxbert.workflows.predict",
     "prepare": "jaxbert.workflows.prepare",
     "pretrain": "jaxbert.workflows.pretrain",
+    "report": "jaxbert.workflows.report",
 }
 __all__ = list(_HOMES)
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -82,15 +83,19 @@ def prepare(
     lowercase: Annotated[bool, typer.Option("--lowercase", help="Train an uncased tokenizer.")] = False,
     strip_accents: Annotated[bool, typer.Option("--strip-accents", help="Train one that drops accents.")] = False,
     heldout: Annotated[list[str] | None, _option("SOURCE", "Default: 5% of the text, as whole documents.")] = None,
-    text_field: Annotated[str, _option("NAME", "The field of JSON Lines that holds the text.")] = "text",
+    text_field: Annotated[str, _option("NAME", "The field or column that holds the text.")] = "text",
     encoding: Encoding = "utf-8",
+    document: Annotated[str, _option("END", "What ends one in plain text: blank-line, line or file.")] = "blank-line",
+    unwrap: Annotated[bool, typer.Option("--unwrap", help="Join the lines of hard-wrapped paragraphs.")] = False,
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave bad records out, and count them.")] = False,
+    deduplicate: Annotated[str | None, _option("documents|lines", "Keep only the first copy of each.")] = None,
     language: Annotated[str, _option("CODE", "Whose rules split sentences; en serves Chinese too.")] = "en",
     dictionary: Annotated[str | None, _option("FILE", "Chinese words to keep whole, one a line.")] = None,
     add_words: Annotated[str | None, _option("FILE", "Words to add to the vocabulary, one a line.")] = None,
     shard: Annotated[str | None, _option("I/N", "Do only share I, from 0, of N machines that have one --out.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tokenize plain text, JSON Lines or WikiExtractor output, once for every recipe."""
+    """Tokenize a corpus, once for every recipe, and report what it holds."""
     _refuse_expanded_heldout(sources)
     result = jaxbert.prepare(
         sources,
@@ -102,6 +107,10 @@ def prepare(
         heldout=heldout or (),
         text_field=text_field,
         encoding=encoding,
+        document=document,
+        unwrap=unwrap,
+        skip_bad=skip_bad,
+        deduplicate=deduplicate,
         language=language,
         dictionary=dictionary,
         add_words=add_words,
@@ -118,11 +127,14 @@ def pretrain(
     out: Annotated[str, _option("RUN", "The run folder.")],
     overrides: Overrides = None,
     init: Annotated[str | None, _option("MODEL", "Continue from this model, which gives the network.")] = None,
+    branch_from: Annotated[
+        str | None, typer.Option("--from", metavar="RUN@STEP", help="Branch off there, with the optimizer's state.")
+    ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Trace a few steps into RUN/profile.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a model. The same command again resumes it."""
-    result = jaxbert.pretrain(config, data, out, overrides or (), init=init, profile=profile)
+    result = jaxbert.pretrain(config, data, out, overrides or (), init=init, branch_from=branch_from, profile=profile)
     _print(result, as_json, lambda result: console.say(f"Step {result['step']:,} is saved in {out}."))
 
 
@@ -270,6 +282,17 @@ def plan(
     """Find settings that fit an accelerator, and the cost of the run, without having one."""
     options = {"data": data or None, "teacher": teacher, "utilisation": utilisation}
     _print(jaxbert.plan(config, hardware, overrides or (), **options), as_json, show.plan)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], _argument("RUN...", "Run folders, finished or not.")],
+    out: Annotated[str, _option("FILE.html", "The page to write.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write one page with the curves, warnings and sample predictions of some runs."""
+    os.environ["JAX_PLATFORMS"] = "cpu"  # a run in progress holds the accelerators
+    _print(jaxbert.report(runs, out), as_json, lambda result: console.say(f"Wrote {result['out']}."))
 
 
 @app.command()

@@ -18,9 +18,14 @@ _SEGMENT_STYLES = ("", "cyan", "magenta")
 def fields(values: dict[str, Any]) -> None:
     width = max(map(len, values))
     for name, value in values.items():
-        if value not in (None, []):
-            text = f"{value:.4g}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
-            _console.print(f"{name:<{width}}  {text}")
+        if value not in (None, [], {}):
+            _console.print(_printable(f"{name:<{width}}  {_formatted(value)}"))
+
+
+def _formatted(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {_formatted(item)}" for name, item in value.items())
+    return f"{value:.4g}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def config(sections: dict[str, Any]) -> None:

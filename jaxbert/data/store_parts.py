@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -66,7 +67,9 @@ def join(whole: Path, count: int) -> list[int]:
         return [entry | {"folder": f"{part.name}/{entry['folder']}"} for part, found in parts for entry in found[split]]
 
     notes = {name: manifests[0][name] for name in ("request", "prepared_with")}
-    notes["counts"] = {name: sum(found["counts"][name] for found in manifests) for name in manifests[0]["counts"]}
+    notes["tallies"] = tallies = defaultdict[str, Counter[str]](Counter)
+    for name, tally in (item for found in manifests for item in found["tallies"].items()):
+        tallies[name].update(tally)
     finish_store(whole, tokenizer, token_counts, shards("train"), shards("heldout"), notes)
     return []
 

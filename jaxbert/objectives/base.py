@@ -100,6 +100,15 @@ class TokenPrediction(Objective, Generic[_Network]):
     def flops_per_token(self, seq_len: int) -> float:
         return self.setup.network.flops_per_token(seq_len, self.setup.masking.rate)
 
+    def concerns(self, heldout: Mapping[str, float]) -> list[str]:
+        if not ignores_context(heldout):
+            return []
+        return [
+            f"The held-out masked_loss, {heldout['masked_loss']:.2f}, is no better than that of word frequencies, "
+            f"{heldout['unigram_loss']:.2f}. A run begins so. If it lasts, try a lower rate or a `fast` recipe, and "
+            "look at the rows with `jaxbert inspect`."
+        ]
+
     def notes(self, inputs: Any) -> dict[str, jax.Array]:
         """What `inspect` shows beside `inputs.rows` and `inputs.masked`: a value for each row or for each token."""
         return {}

@@ -22,23 +22,28 @@ class Checkpoint:
     step: str  # a number, "best" or "latest"
 
 
+def find_checkpoint(model: PathLike) -> Checkpoint | None:
+    path = any_path(model)
+    name, at, step = (
+        (str(path), "@", "latest") if path.exists() or RunFolder(path).exists() else str(path).rpartition("@")
+    )
+    return Checkpoint(RunFolder(any_path(name)), step) if at and RunFolder(any_path(name)).exists() else None
+
+
 def locate(model: PathLike, files: list[str]) -> Checkpoint | Path:
     """A run's checkpoint, or a Hugging Face folder with at least `files`. An existing path wins."""
+    if checkpoint := find_checkpoint(model):
+        return checkpoint
     path = any_path(model)
-    if RunFolder(path).exists():
-        return Checkpoint(RunFolder(path), "latest")
     if path.is_dir():
         if is_bucket(path) and not (path / STORE_MANIFEST).exists():
             raise UserError(f"{path} is not a run. A Hugging Face folder must be copied out of its bucket first.")
         return path
     if path.exists():
         raise UserError(f"{model} is a file. Name the folder of the run or the model.")
-    name, at, step = str(path).rpartition("@")
-    if at and RunFolder(any_path(name)).exists():
-        return Checkpoint(RunFolder(any_path(name)), step)
     # A mistyped runs/name looks like a hub id, and should not be sent to the hub.
     if not _HUB_ID.fullmatch(str(model)) or (len(path.parts) == 2 and any(path.parent.glob("*/run.json"))):
-        raise UserError(f"There is no run or model folder at {name or model}. Check the path.")
+        raise UserError(f"There is no run or model folder at {str(path).rpartition('@')[0] or model}. Check the path.")
     return download(str(model), files)
 
 

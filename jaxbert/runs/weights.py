@@ -80,7 +80,7 @@ def _from_run(name: str, checkpoint: Checkpoint) -> Weights:
     if not run.has_checkpoint():
         raise UserError(f"{run.path} has no checkpoint yet. Train until the first (see checkpoint.every).")
     with contextlib.closing(Checkpoints(run.checkpoints)) as checkpoints:
-        step = _choose_step(checkpoints, checkpoint)
+        step = choose_step(checkpoints, checkpoint)
         params, best = checkpoints.read_params(step), checkpoints.best_step()
         scores = checkpoints.read_progress(step)["heldout"] if "task_head" in params else {}
     network = choose_class("model", "architecture", NETWORKS, config["model"]).parse("model", config["model"])
@@ -103,7 +103,7 @@ def _from_run(name: str, checkpoint: Checkpoint) -> Weights:
     )
 
 
-def _choose_step(checkpoints: Checkpoints, wanted: Checkpoint) -> int:
+def choose_step(checkpoints: Checkpoints, wanted: Checkpoint) -> int:
     steps = checkpoints.steps()
     choices = {str(step): step for step in steps} | {"latest": steps[-1]}
     if (best := checkpoints.best_step()) is not None:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.tasks.examples import Example, Examples, FileOptions, as_text
+from jaxbert.text.delimited import Sureness
 from jaxbert.text.lines import format_of
-from jaxbert.text.tables import Sureness, Table, read_lines, read_table
+from jaxbert.text.tables import Table, read_lines, read_table
 
 _PAIRS = [
     ("sentence1", "sentence2"),

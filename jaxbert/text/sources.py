@@ -9,6 +9,8 @@ from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, local_path
 from jaxbert.text import tfds
 
+_HIDDEN = ("thumbs.db", "desktop.ini", "__macosx")  # by the systems that leave them
+
 
 def find_files(sources: Iterable[PathLike], usual_split: str = tfds.TRAIN) -> list[Path]:
     """Every file that `sources` name, once each, in an order that no file system changes."""
@@ -39,8 +41,14 @@ def _files_under(path: Path) -> list[Path]:
         raise UserError(
             f"{path} is a TFDS data set, whose splits must not be mixed. Name that very folder as a source."
         )
+    if (path / "dataset_dict.json").is_file():
+        raise UserError(
+            f"{path} holds splits that must not be mixed. Name the folder of one, such as {path / 'train'}."
+        )
+    if (path / "state.json").is_file() and (saved := sorted(path.glob("data-*.arrow"))):  # by `datasets`
+        return saved
     entries = sorted(path.iterdir())
-    visible = [entry for entry in entries if not entry.name.startswith(".")]
+    visible = [entry for entry in entries if not (entry.name.startswith(".") or entry.name.lower() in _HIDDEN)]
     if len(visible) < len(entries):
         console.say(f"Skipping {len(entries) - len(visible)} hidden entries of {path}.")
     return [file for entry in visible for file in _files_under(entry)]

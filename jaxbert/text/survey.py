@@ -13,7 +13,9 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from jaxbert.text.characters import code_points
-from jaxbert.text.readers import Passage
+from jaxbert.text.duplicates import SHORTEST_LINE, RepeatedDocuments, RepeatedLines
+from jaxbert.text.formats import Dropped
+from jaxbert.text.readers import Corpus, Passage
 
 HELDOUT_SHARE = 0.05
 MAX_HELDOUT_CHARACTERS = 2_000_000
@@ -26,16 +28,30 @@ class Survey:
     documents: int = 0
     characters: int = 0
     heldout_documents: frozenset[int] = frozenset()  # chosen from this corpus
-    digests: set[bytes] = field(default_factory=set)  # of every document, for held-out text that was given
-    leaked_documents: int = 0  # those that the given held-out text also has
     sample: list[str] = field(default_factory=list)  # lines from all over the training text
     character_counts: Counter[str] = field(default_factory=Counter)
     looks_wrapped: bool = False
+    dropped: Dropped = field(default_factory=lambda: Dropped(is_announced=True))
+    repeated_lines: RepeatedLines = field(default_factory=RepeatedLines)
+    repeated_documents: RepeatedDocuments = field(default_factory=RepeatedDocuments)
+    # Of held-out text that was given: each document's digest, and each line's size by its hash.
+    digests: set[bytes] = field(default_factory=set)
+    line_sizes: dict[int, int] = field(default_factory=dict)
+    # What of that the training text has too.
+    leaked_documents: int = 0
+    leaked_lines: set[int] = field(default_factory=set)
 
 
-def survey_heldout(passages: Iterable[Passage], count_characters: bool) -> Survey:
+def survey_heldout(corpus: Corpus) -> Survey:
     found = Survey()
-    found.digests = {digest for _, digest, size in _documents(passages, found, count_characters) if size}
+
+    def noted(passage: Passage) -> Passage:
+        found.line_sizes.update((hash(line), len(line)) for line in passage.lines if len(line) >= SHORTEST_LINE)
+        return passage
+
+    found.digests = {
+        digest for _, digest, size in _documents(map(noted, corpus.passages(found.dropped)), found) if size
+    }
     return found
 
 
@@ -44,9 +60,7 @@ def heldout_chance(corpus_bytes: int) -> float:
     return min(HELDOUT_SHARE, MAX_HELDOUT_CHARACTERS / max(1, corpus_bytes))
 
 
-def survey(
-    passages: Iterable[Passage], given: Survey | None, sample_characters: int, chance: float | None = None
-) -> Survey:
+def survey(corpus: Corpus, given: Survey | None, sample_characters: int, chance: float | None = None) -> Survey:
     """Holds documents out unless held-out text is `given`: each by that `chance`, or else enough of them.
 
     Takes what a tokenizer trains on, if it needs any.
@@ -55,15 +69,17 @@ def survey(
     candidates = _LowestHashes[int](4 * MAX_HELDOUT_CHARACTERS)
     sample = _LowestHashes[tuple[int, str]](sample_characters)
 
-    def sampled(passage: Passage) -> Passage:
-        if text := "\n".join(passage.lines):
+    def noted(passage: Passage) -> Passage:
+        if sample_characters and (text := "\n".join(passage.lines)):
             sample.add(zlib.crc32(text.encode()), len(text), (passage.document, text))
+        if given:
+            found.leaked_lines.update(filter(given.line_sizes.__contains__, map(hash, passage.lines)))
+        found.repeated_lines.add(passage.lines)
         return passage
 
-    trains_tokenizer = sample_characters > 0
-    for number, digest, size in _documents(
-        map(sampled, passages) if trains_tokenizer else passages, found, trains_tokenizer
-    ):
+    for number, digest, size in _documents(map(noted, corpus.passages(found.dropped)), found):
+        if size:
+            found.repeated_documents.add(int.from_bytes(digest))
         if given:
             found.leaked_documents += digest in given.digests
         elif 0 < size <= MAX_HELDOUT_CHARACTERS:
@@ -74,12 +90,10 @@ def survey(
     found.heldout_documents = _choose_heldout(candidates, found.characters) | drawn
     kept = (text for _, _, (number, text) in sample if number not in found.heldout_documents)
     found.sample = [line for text in kept for line in text.split("\n")]
-    if given:
-        found.character_counts += given.character_counts
     return found
 
 
-def _documents(passages: Iterable[Passage], found: Survey, count_characters: bool) -> Iterator[tuple[int, bytes, int]]:
+def _documents(passages: Iterable[Passage], found: Survey) -> Iterator[tuple[int, bytes, int]]:
     """Each document's number, digest and size, while the totals gather in `found`."""
     counter = _CharacterCounter()
     lines = broken_lines = 0
@@ -89,8 +103,7 @@ def _documents(passages: Iterable[Passage], found: Survey, count_characters: boo
             size += sum(map(len, passage.lines))
             text = "\n".join(passage.lines)
             digest.update(text.encode())
-            if count_characters:
-                counter.add(text)
+            counter.add(text)
             if lines < _LINES_CHECKED_FOR_WRAPPING:
                 lines += len(passage.lines)
                 broken_lines += len(re.findall(r"[\w,]\n[a-z]", text))

@@ -13,13 +13,13 @@ import jax
 import numpy as np
 
 from jaxbert import console
-from jaxbert.errors import UserError
 from jaxbert.models import kernel_check, kernel_choice
 from jaxbert.models.network import Params
 from jaxbert.training import hosts, profiling, progress
 from jaxbert.training.allocator import keeping_freed_memory
 from jaxbert.training.checkpoints import Checkpoints
 from jaxbert.training.hardware import peak_flops
+from jaxbert.training.health import Health
 from jaxbert.training.metrics_log import MetricsLog
 from jaxbert.training.objective import Feed
 from jaxbert.training.prefetch import prefetched
@@ -71,6 +71,7 @@ class Loop:
         self._metrics = log
         self._caught = caught
         self._announced: set[str] = set()
+        self._health = Health(self._objective.weights, self._warn)
         # Real tokens and seconds of training so far, over all resumes.
         self._spent = {name: progress.get(name, 0) for name in ("tokens", "seconds")}
         self._peak = peak_flops(course.step.mesh.device) * course.step.mesh.size
@@ -104,7 +105,8 @@ class Loop:
                 if evaluates or wish or done % train.log_every == 0:
                     self._log(window, done)
                     scores = self.evaluate(state, first + done) if evaluates else {}
-                    if is_planned or wish:
+                    # Weights that have just failed must not push good ones out.
+                    if (is_planned or wish) and (done == train.steps or outcome.is_finite):
                         # Which checkpoint is best must not depend on the clock.
                         self._save(state, first + done, scores if is_planned else {})
                         vote_before = None
@@ -136,15 +138,16 @@ class Loop:
 
     def _log(self, window: _Window, done: int) -> None:
         course, flops_per_token = self._course, self._objective.flops_per_token
-        outcomes = jax.device_get(window.outcomes)
+        attempts = jax.device_get(window.outcomes)
         seconds = time.perf_counter() - window.began
-        for step, outcome in enumerate(outcomes, course.first_step + done - len(outcomes) + 1):
-            _require_finite(step, {**outcome.sums, "the gradient": outcome.grad_norm})
+        self._health.check(attempts, course.first_step + done - len(attempts) + 1)
         self._checkpoints.check()
+        self._spent["seconds"] += seconds
+        if not (outcomes := [outcome for outcome in attempts if outcome.is_finite]):
+            return
         tally = Tally((outcome.sums, outcome.counts) for outcome in outcomes)
         self._spent["tokens"] += tally.counts["tokens"]
-        self._spent["seconds"] += seconds
-        flops = sum(int(o.counts["tokens"]) * flops_per_token(n) for o, n in zip(outcomes, window.lengths, strict=True))
+        flops = sum(int(o.counts["tokens"]) * flops_per_token(n) for o, n in zip(attempts, window.lengths, strict=True))
         values = self._objective.metrics(tally) | {
             "learning_rate": float(course.step.learning_rate(done - 1)),
             "grad_norm": float(np.mean([outcome.grad_norm for outcome in outcomes])),
@@ -154,42 +157,37 @@ class Loop:
             **self._spent,
         }
         self._metrics.write(course.first_step + done, "train", values)
-        # By the work left, since longer rows may be to come.
-        rows = {phase.seq_len: phase.batch_size for phase in course.train.phases}
-        past, ahead = (
-            sum(
-                steps * rows.get(length, course.train.batch_size) * length * flops_per_token(length)
-                for length, steps in by_length.items()
-            )
-            for by_length in (
-                collections.Counter(window.lengths),
-                course.feed.steps_by_length(done, course.train.steps),
-            )
-        )
+        first, left = course.first_step, seconds * self._work(course.feed.steps_by_length(done, course.train.steps))
         progress.show_training(
-            course.first_step + done, course.first_step + course.train.steps, values, seconds * ahead / past
+            first + done, first + course.train.steps, values, left / self._work(collections.Counter(window.lengths))
+        )
+
+    def _work(self, steps_by_length: Mapping[int, float]) -> float:
+        """The time left goes by this and not by the steps, since longer rows may be to come."""
+        train = self._course.train
+        rows = {phase.seq_len: phase.batch_size for phase in train.phases}
+        return sum(
+            steps * rows.get(length, train.batch_size) * length * self._objective.flops_per_token(length)
+            for length, steps in steps_by_length.items()
         )
 
     def evaluate(self, state: State, done: int) -> dict[str, float]:
         if self._course.evaluate is None:
             return {}
         values = self._objective.metrics(self._course.evaluate(state.params | state.frozen))
-        _require_finite(done, {f"held-out {name}": value for name, value in values.items()})
+        if broken := [name for name, value in values.items() if not np.isfinite(value)]:
+            raise self._health.divergence(done, f"the held-out {', '.join(broken)} came out")
         self._metrics.write(done, "heldout", values)
         progress.show_heldout(done, values)
         for concern in self._objective.concerns(values) if done else ():
-            console.warn(concern)
+            self._warn(done, concern)
         return values
+
+    def _warn(self, step: int, message: str) -> None:
+        console.warn(message)
+        self._metrics.warn(step, message)
 
 
 def _length(batch: Any) -> int:
     """A batch's first array holds its tokens."""
     return jax.tree.leaves(batch)[0].shape[1]
-
-
-def _require_finite(step: int, values: dict[str, Any]) -> None:
-    if broken := [name for name, value in values.items() if not np.isfinite(value).all()]:
-        raise UserError(
-            f"Training diverged at step {step}: not finite in {', '.join(broken)}. Nothing from this step on "
-            "was saved. Try a lower optimizer.learning_rate or a longer optimizer.warmup_fraction."
-        )

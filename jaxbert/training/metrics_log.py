@@ -1,4 +1,4 @@
-"""metrics.jsonl and TensorBoard events, which one host writes."""
+"""metrics.jsonl, warnings.jsonl and TensorBoard events, which one host writes."""
 
 import contextlib
 import json
@@ -13,23 +13,33 @@ from jaxbert.errors import RunError, UserError
 from jaxbert.folders import write_whole
 from jaxbert.training import hosts
 
-METRICS = "metrics.jsonl"
+METRICS, WARNINGS = "metrics.jsonl", "warnings.jsonl"
 _FLUSH_SECONDS = 30
 
 
-def read_metrics(folder: Path) -> list[dict[str, Any]]:
+def read_metrics(folder: Path, name: str = METRICS) -> list[dict[str, Any]]:
     """Every whole line: a killed run may have left part of one."""
-    path = folder / METRICS
+    path = folder / name
     try:
         return [json.loads(line) for line in path.read_text().split("\n")[:-1] if line] if path.exists() else []
     except ValueError as error:
         raise UserError(f"{path} has a damaged line ({error}). Remove that line.") from None
 
 
+def copy_logs(source: Path, target: Path, last_step: int) -> None:
+    """With a last step of 0, the logs start empty."""
+    for name in (METRICS, WARNINGS):
+        kept = (line for line in read_metrics(source, name) if last_step and line["step"] <= last_step)
+        write_whole(target / name, "".join(json.dumps(line) + "\n" for line in kept))
+
+
 class MetricsLog:
     """Writes nothing, as on every host but the leader."""
 
     def write(self, step: int, split: str, values: Mapping[str, float]) -> None:
+        pass
+
+    def warn(self, step: int, message: str) -> None:
         pass
 
     def flush(self) -> None:
@@ -42,11 +52,10 @@ def metrics_log(folder: Path, start: int) -> Iterator[MetricsLog]:
     if not hosts.is_leader():
         yield MetricsLog()
         return
-    kept = [line for line in read_metrics(folder) if start and line["step"] <= start]
     with contextlib.ExitStack() as stack:
         # An object in a bucket cannot grow, so there the files are copies of local ones.
         local = Path(stack.enter_context(tempfile.TemporaryDirectory())) if buckets.is_bucket(folder) else folder
-        write_whole(local / METRICS, "".join(json.dumps(line) + "\n" for line in kept))
+        copy_logs(folder, local, start)
         yield stack.enter_context(contextlib.closing(_Files(local, folder, start)))
 
 
@@ -68,6 +77,10 @@ class _Files(MetricsLog):
             except RunError as error:  # only the one before a save must succeed
                 console.warn(str(error))
 
+    def warn(self, step: int, message: str) -> None:
+        with (self._local / WARNINGS).open("a") as file:
+            file.write(json.dumps({"step": step, "message": message}) + "\n")
+
     def flush(self) -> None:
         self._events.flush()
         self._copy()
@@ -81,4 +94,4 @@ class _Files(MetricsLog):
         self._flushed = time.monotonic()
         if self._local != self._folder:
             events = (f"tensorboard/{file.name}" for file in (self._local / "tensorboard").iterdir())
-            buckets.upload(self._local, self._folder, [METRICS, *events])
+            buckets.upload(self._local, self._folder, [METRICS, WARNINGS, *events])

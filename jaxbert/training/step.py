@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     sums: Totals
     counts: Totals
     grad_norm: jax.Array
+    is_finite: jax.Array  # or else the step changed nothing
     vote: jax.Array  # the highest of any host
 
 
@@ -114,8 +115,12 @@ class TrainStep:
             grads, sums, counts, memory = self.gradients(state.params, batch, step, state.memory, seed, state.frozen)
             updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
             params = optax.apply_updates(state.params, updates)
-            outcome = Outcome(sums, counts, optax.tree.norm(grads), votes.max())
-            return State(params, optimizer, memory, state.frozen), outcome
+            norm = optax.tree.norm(grads)
+            is_finite = jnp.isfinite(norm + sum(sums[name] for name in self.objective.weights))
+            # The count goes on, so that the schedule keeps to the steps.
+            before = state.params, state.optimizer | {"count": optimizer["count"]}, state.memory
+            params, optimizer, memory = optax.tree.where(is_finite, (params, optimizer, memory), before)
+            return State(params, optimizer, memory, state.frozen), Outcome(sums, counts, norm, is_finite, votes.max())
 
     def gradients(
         self,

@@ -17,7 +17,7 @@ from jaxbert.tasks.examples import file_options
 from jaxbert.tasks.files import task_file
 from jaxbert.text.tfds import DEV, TRAIN
 from jaxbert.training import hosts
-from jaxbert.workflows import training
+from jaxbert.workflows import samples, training
 from jaxbert.workflows.config_files import Overrides
 from jaxbert.workflows.distill_task import distill_on_task
 from jaxbert.workflows.evaluate import score_heldout_text
@@ -67,12 +67,12 @@ def _on_text(lesson: Lesson, store: Data, run: RunFolder) -> dict[str, Any]:
     settings = RunConfig.parse(lesson.sections(lesson.recipe_for_text()))
     lesson.check_length(settings.train.seq_len)
     lesson.check_pair(settings.objective, settings.model)
-    identity = lesson.identity(store.summary())
+    identity = lesson.identity(store.summary() | samples.of_text(store))
     check_folder(run, settings, identity)
     course = course_for(settings, store, lesson.network)
     course = dataclasses.replace(course, frozen=lesson.frozen(course.step))
     with claimed(run, settings, identity, lesson.overrides) as resumed:
-        training.train(run, course, resumed.checkpoint, lambda: lesson.start(settings, course.step), scores_start=True)
+        training.train(run, course, resumed.checkpoint, lambda: lesson.start(settings, course.step), training.log_only)
 
     models = {"teacher": teacher, "student": open_weights(run.path)}
     seq_len = min(128, settings.train.seq_len)

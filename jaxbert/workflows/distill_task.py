@@ -116,7 +116,7 @@ def _learn_layers(lesson: Lesson, settings: TaskStageConfig, rows: TaskRows, run
         TaskLayers(matching, settings.objective.layer_weights), epochs, settings.optimizer.model_copy(update=rate)
     )
     course = dataclasses.replace(course, frozen=lesson.frozen(course.step))
-    training.train(run, course, settings.checkpoint, lambda: lesson.start(settings, course.step), scores_start=True)
+    training.train(run, course, settings.checkpoint, lambda: lesson.start(settings, course.step), training.log_only)
     return course.train.steps
 
 

@@ -8,21 +8,22 @@ from typing import Any
 
 from jaxbert import console
 from jaxbert.buckets import is_bucket
-from jaxbert.data.store import MANIFEST, read_store_manifest
+from jaxbert.data.store import MANIFEST
 from jaxbert.data.store_parts import Part, join, move_to_bucket
 from jaxbert.data.store_writer import check_free
 from jaxbert.errors import UserError
 from jaxbert.folders import PathLike, absolute, any_path, cache_folder, local_path
 from jaxbert.text import tfds
 from jaxbert.text.boundaries import read_dictionary
+from jaxbert.text.formats import Reading
 from jaxbert.text.new_words import read_words
 from jaxbert.text.readers import Corpus
 from jaxbert.text.sources import find_files
+from jaxbert.workflows import corpus_report
 from jaxbert.workflows.tokenizer_choice import choose_tokenizer
 from jaxbert.workflows.tokenizing import Job
 
 Sources = PathLike | Sequence[PathLike]
-_UNKNOWN_SHARE_TO_WARN = 0.02
 
 
 def prepare(
@@ -36,6 +37,10 @@ def prepare(
     heldout: Sources = (),
     text_field: str = "text",
     encoding: str = "utf-8",
+    document: str = "blank-line",
+    unwrap: bool = False,
+    skip_bad: bool = False,
+    deduplicate: str | None = None,
     language: str = "en",
     dictionary: PathLike | None = None,
     add_words: PathLike | None = None,
@@ -51,10 +56,11 @@ def prepare(
         part.check_room(folder)
     else:
         check_free(folder)
-    train, given = (Corpus(files, text_field, encoding) for files in _files(sources, heldout, folder))
+    reading = Reading(text_field, encoding, document, unwrap, skip_bad)
+    train, given = _files(sources, heldout, folder)
     job = Job(
-        train,
-        given,
+        Corpus(train, reading, deduplicate, elsewhere=given),
+        Corpus(given, reading),
         language=language,
         dictionary=read_dictionary(local_path(dictionary), encoding) if dictionary else (),
         new_words=read_words(local_path(add_words), encoding) if add_words else [],
@@ -64,8 +70,8 @@ def prepare(
             "sources": [str(source) for source in _listed(sources)],
             "heldout": [str(source) for source in _listed(heldout)],
             "tokenizer": str(tokenizer),
-            "text_field": text_field,
-            "encoding": encoding,
+            **vars(reading),
+            "deduplicate": deduplicate,
             "language": language,
             "dictionary": dictionary and str(dictionary),
         },
@@ -75,8 +81,9 @@ def prepare(
         _write(job, target)
     if part and (missing := join(folder, part.of)):
         console.say(f"Shard {shard} is done. {len(missing)} of {part.of} are not, and the last will finish {folder}.")
-        return _counts(target) | {"missing_shards": missing}
-    return _judged(_counts(folder)) | ({"missing_shards": []} if part else {})
+        return corpus_report.summary(target) | {"missing_shards": missing}
+    corpus_report.warn_of_store(found := corpus_report.summary(folder))
+    return found | ({"missing_shards": []} if part else {})
 
 
 def _listed(sources: Sources) -> Sequence[PathLike]:
@@ -103,28 +110,3 @@ def _write(job: Job, target: Path) -> None:
             shutil.rmtree(local)  # another command's, whose upload was broken off
         job.write(local)
     move_to_bucket(local, target)
-
-
-def _counts(folder: Path) -> dict[str, Any]:
-    manifest = read_store_manifest(folder)
-
-    def total(unit: str, *splits: str) -> int:
-        return sum(entry[unit] for split in splits for entry in manifest[split])
-
-    return {
-        **{unit: total(unit, "train", "heldout") for unit in ("documents", "sentences", "tokens")},
-        **{f"heldout_{unit}": total(unit, "heldout") for unit in ("documents", "tokens")},
-        **manifest["counts"],
-        "vocab_size": manifest["vocab_size"],
-    }
-
-
-def _judged(counts: dict[str, Any]) -> dict[str, Any]:
-    if not counts["heldout_tokens"]:
-        console.warn(
-            "Nothing is held out, so a run cannot be evaluated: the corpus has too few documents, or only huge "
-            "ones. In plain text a blank line ends a document. Add more, or give --heldout SOURCE."
-        )
-    if (unknown := counts["unknown_tokens"] / counts["tokens"]) > _UNKNOWN_SHARE_TO_WARN:
-        console.warn(f"{unknown:.1%} of the tokens are unknown to this tokenizer. Does it suit the text?")
-    return counts

@@ -11,7 +11,8 @@ from jaxbert.objectives.distillation import DistillationConfig
 from jaxbert.runs.folder import RunFolder
 from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.training import hosts
-from jaxbert.workflows import training
+from jaxbert.workflows import samples, training
+from jaxbert.workflows.branching import Branch
 from jaxbert.workflows.config_files import Overrides, names_a_network, read_config
 from jaxbert.workflows.origin import Origin
 from jaxbert.workflows.pretraining import config_for, course_for
@@ -26,25 +27,34 @@ def pretrain(
     overrides: Overrides = (),
     *,
     init: PathLike | None = None,
+    branch_from: PathLike | None = None,
     profile: bool = False,
 ) -> dict[str, Any]:
     """Trains into the run folder `out`, from its latest checkpoint if it has one.
 
-    `init` is a MODEL to continue from, and `profile` traces a few steps into OUT/profile.
+    `init` is a MODEL to continue from, and `branch_from` a RUN@STEP to go on from with its optimizer's state.
+    `profile` traces a few steps into OUT/profile.
     Returns `step`, and the last `train` and `heldout` lines of metrics.jsonl.
     """
     hosts.join()
     store, run = open_data(data), RunFolder(any_path(out))
     if "epochs" in read_config(config).get("train", {}):
         raise UserError(f"{config} is a recipe for fine-tuning, which `jaxbert finetune MODEL` picks by itself.")
-    if not names_a_network(config, overrides) and init is None:
-        raise UserError(f"{config} describes no network. Give --init MODEL, or add a `model` section or `extends:`.")
+    if init is not None and branch_from is not None:
+        raise UserError(
+            "--from takes the place of --init: the run that it names knows where it began. Leave --init out."
+        )
+    branch = None if branch_from is None else Branch.of(branch_from, run)
     origin = None if init is None else Origin.of(init, run, store)
-    settings = config_for(store, config, overrides, origin.record if origin else None)
+    record = origin.record if origin else branch.source.manifest()["init"] if branch else None
+    if not (record or names_a_network(config, overrides)):
+        raise UserError(f"{config} describes no network. Give --init MODEL, or add a `model` section or `extends:`.")
+    settings = config_for(store, config, overrides, record)
     if isinstance(settings.objective, DistillationConfig):
         raise UserError(f"{config} learns from a teacher. Use `jaxbert distill {config} --teacher MODEL`.")
-    record = origin.record if origin else None
-    identity = Identity("pretrain", str(config), store.summary(), record, _tokenizer(settings, store, origin))
+    tokenizer = branch.source.tokenizer() if branch else _tokenizer(settings, store, origin)
+    identity = Identity("pretrain", str(config), store.summary() | samples.of_text(store), record, tokenizer)
+    identity = branch.checked(settings, identity) if branch else identity
     check_folder(run, settings, identity)
     course = course_for(settings, store)
 
@@ -52,15 +62,9 @@ def pretrain(
         return origin.starting_params(settings.model, store.tokenizer, course.step.shardings.params) if origin else None
 
     with claimed(run, settings, identity, overrides) as resumed:
-        training.train(
-            run,
-            course,
-            resumed.checkpoint,
-            given,
-            scores_start=True,
-            judge_start=origin.judge if origin else None,
-            profile=profile,
-        )
+        if branch:
+            branch.begin(run, course, resumed.checkpoint)
+        training.train(run, course, resumed.checkpoint, given, origin.judge if origin else training.log_only, profile)
     return training.last_lines(run, course)
 
 

@@ -20,7 +20,7 @@ from jaxbert.workflows.config_files import Overrides, read_overrides
 from jaxbert.workflows.sections import Config
 
 # None of these changes the mathematics.
-_MAY_CHANGE = ("mesh.", "speed.", "checkpoint.", "evaluation.", "train.accumulation", "train.log_every")
+MAY_CHANGE = ("mesh.", "speed.", "checkpoint.", "evaluation.", "train.accumulation", "train.log_every")
 _REMEDY = "To resume it, use what it began with. To start a new run, choose another --out."
 _Config = TypeVar("_Config", bound=Config)
 
@@ -35,6 +35,7 @@ class Identity:
     init: dict[str, Any] | None  # with a name and a fingerprint
     tokenizer: Tokenizer
     teacher: dict[str, Any] | None = None  # likewise
+    branch: dict[str, Any] | None = None  # with a name, a step and what changed there
 
     def fingerprints(self) -> dict[str, Any]:
         records = {"the data": self.data, "the starting model": self.init, "the teacher": self.teacher}
@@ -58,6 +59,8 @@ def check_folder(run: RunFolder, settings: Config, identity: Identity) -> None:
         raise UserError(
             f"{run.path} was trained on other data ({manifest['data']['path']}) than {data['path']}. {_REMEDY}"
         )
+    if identity.branch and identity.branch != manifest.get("branch"):
+        raise UserError(f"{run.path} did not branch from {identity.branch['name']}. {_REMEDY}")
     began = manifest["init"] or {}
     if began.get("fingerprint") != (identity.init or {}).get("fingerprint"):
         start = f"from {began['name']}" if began else "without --init"
@@ -67,7 +70,7 @@ def check_folder(run: RunFolder, settings: Config, identity: Identity) -> None:
             f"{run.path} learned from {manifest['teacher']['name']}, and this teacher has other weights. {_REMEDY}"
         )
     changes = settings.changes_from(settings.parse(run.config()))
-    if conflicts := [change for key, change in changes.items() if not key.startswith(_MAY_CHANGE)]:
+    if conflicts := [change for key, change in changes.items() if not key.startswith(MAY_CHANGE)]:
         raise UserError(f"{run.path} holds a run with another config: {'; '.join(conflicts)}. {_REMEDY}")
 
 

@@ -27,7 +27,7 @@ class Config:
         return {name: section.model_dump(mode="json") for name, section in vars(self).items()}
 
     def flat(self) -> dict[str, Any]:
-        return _flat(self.sections())
+        return flat(self.sections())
 
     def changes_from(self, earlier: "Config") -> dict[str, str]:
         new, old = self.flat(), earlier.flat()
@@ -37,7 +37,7 @@ class Config:
 
 def parse_sections(classes: Mapping[str, type[Settings]], sections: Sections) -> dict[str, Any]:
     known = [f"{name}.{key}" for name, section in classes.items() for key in section.model_fields]
-    for key in _flat(sections):
+    for key in flat(sections):
         if key not in known:
             key = key.removeprefix(".")
             same_name = [other for other in known if other.partition(".")[2] == key.rpartition(".")[2]]
@@ -49,5 +49,5 @@ def parse_sections(classes: Mapping[str, type[Settings]], sections: Sections) ->
     return {name: section.parse(name, sections.get(name, {})) for name, section in classes.items()}
 
 
-def _flat(sections: Sections) -> dict[str, Any]:
+def flat(sections: Sections) -> dict[str, Any]:
     return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}

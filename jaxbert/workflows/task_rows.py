@@ -19,6 +19,7 @@ from jaxbert.training.mesh import Mesh
 from jaxbert.training.objective import Objective
 from jaxbert.training.optimizers import OptimizerConfig
 from jaxbert.training.step import TrainStep
+from jaxbert.workflows import samples
 from jaxbert.workflows.finetune_config import EpochsConfig, FinetuneConfig
 
 
@@ -78,4 +79,4 @@ def data_record(train: Examples, dev: Examples) -> dict[str, Any]:
         "fingerprint": train.fingerprint() + dev.fingerprint(),
         "examples": len(train.rows),
         "dev_examples": len(dev.rows),
-    }
+    } | samples.of_task(dev)

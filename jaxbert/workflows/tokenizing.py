@@ -18,6 +18,7 @@ from jaxbert.text.readers import Corpus
 from jaxbert.text.survey import Survey, heldout_chance, survey, survey_heldout
 from jaxbert.text.tokenizer import Tokenizer
 from jaxbert.text.workers import encode_all
+from jaxbert.workflows import corpus_report
 from jaxbert.workflows.tokenizer_choice import Choice
 
 
@@ -54,7 +55,7 @@ class Job:
         else:
             tokenizer, surveys = self._survey(own)
             extents = [[found.documents, found.characters, sorted(found.heldout_documents)] for found in surveys]
-            notes = {"attempt": attempt, "extents": extents}
+            notes = {"attempt": attempt, "extents": extents, "findings": corpus_report.findings(surveys, tokenizer)}
         extent, *of_given = (_Extent(*values) for values in notes["extents"])
 
         with new_store(folder, tokenizer, notes) as writer:
@@ -66,20 +67,25 @@ class Job:
             if not writer.train.token_counts.any():
                 raise UserError("The tokenizer finds no tokens in the corpus. Check the sources and --encoding.")
             splits = writer.train, writer.heldout
-            stored = sum(entry["documents"] for split in splits for entry in split.close())
+            shards = [entry for split in splits for entry in split.close()]
+            stored = sum(entry["documents"] for entry in shards)
             counts = {
                 "empty_documents": sum(read.documents for read in (extent, *of_given)) - stored,
                 "unknown_tokens": sum(int(split.token_counts[tokenizer.unk_id]) for split in splits),
                 "straddling_tokens": sum(split.straddling for split in splits),
             }
+            tallies = notes["findings"] | {
+                "counts": counts | notes["findings"]["counts"],
+                "document_tokens": corpus_report.document_lengths(folder / entry["folder"] for entry in shards),
+            }
             writer.finish(
-                {"request": self._request(), "attempt": attempt, "prepared_with": self.record, "counts": counts}
+                {"request": self._request(), "attempt": attempt, "prepared_with": self.record, "tallies": tallies}
             )
 
     def _request(self) -> str:
         """What every machine must be asked alike. Their copies of a file may differ in place and date."""
         files = [[(file.name, file.stat().st_size) for file in corpus.files] for corpus in (self.train, self.given)]
-        options = self.train.text_field, self.train.encoding, self.language, self.dictionary, self.new_words
+        options = self.train.reading, self.train.deduplicate, self.language, self.dictionary, self.new_words
         return digest(repr((jaxbert.__version__, files, options, self.choice.fingerprint)))
 
     def _attempt(self) -> str:
@@ -97,30 +103,21 @@ class Job:
             )
         with console.progress_bar() as bar:
             bar.add_task("Reading", total=None)
-            of_given = survey_heldout(self.given.passages(), sample > 0) if self.given.files else None
-            found = survey(own.passages(), of_given, 0 if needs_whole else sample, chance)
-            whole = survey(self.train.passages(), of_given, sample, chance) if needs_whole else found
+            of_given = survey_heldout(self.given) if self.given.files else None
+            found = survey(own, of_given, 0 if needs_whole else sample, chance)
+            whole = survey(self.train, of_given, sample, chance) if needs_whole else found
         for corpus, surveyed in ((own, found), (self.given, of_given)):
             if surveyed and not surveyed.characters:
-                remedy = "Check the sources" + ", or use fewer shards" * bool(self.part)
-                raise UserError(f"The corpus is empty: there is no text in {corpus}. {remedy}.")
-        _warn(found)
-        tokenizer = self.choice.tokenizer(whole)
+                remedy = "Check the sources" + ", or use fewer shards" * bool(self.part) + "."
+                raise UserError(
+                    f"The corpus is empty: there is no text in {corpus}. {surveyed.dropped.first_fault or remedy}"
+                )
+        corpus_report.warn_of(found, of_given)
+        characters = whole.character_counts + (of_given or Survey()).character_counts
+        tokenizer = self.choice.tokenizer(dataclasses.replace(whole, character_counts=characters))
         whole.sample.clear()
         surveys = [found, of_given] if of_given and not (self.part and self.part.number) else [found]
         return with_words(tokenizer, self.new_words) if self.new_words else tokenizer, surveys
-
-
-def _warn(found: Survey) -> None:
-    if found.leaked_documents:
-        console.warn(
-            f"{found.leaked_documents:,} training documents are also held out, so held-out scores will flatter."
-        )
-    if found.looks_wrapped:
-        console.warn(
-            "The text looks hard-wrapped. No token is lost, but each line's end counts as a sentence's end, which "
-            "spoils sentence pairs. For those, put each paragraph on one line."
-        )
 
 
 def _encode(

@@ -20,11 +20,13 @@ def train(
     course: Course,
     checkpoint: CheckpointConfig,
     given: Callable[[], Params | None],
-    scores_start: bool = False,
     judge_start: Callable[[Mapping[str, float]], None] | None = None,
     profile: bool = False,
 ) -> None:
-    """A new run begins with the `given` parameters. After SIGTERM or Ctrl-C it saves, and this does not return."""
+    """A new run begins with the `given` parameters, which are scored if there is a `judge_start`.
+
+    After SIGTERM or Ctrl-C it saves, and this does not return.
+    """
     end = course.first_step + course.train.steps
     with explaining_out_of_memory(course.train.accumulation), contextlib.ExitStack() as stack:
         checkpoints = Checkpoints(run.checkpoints, checkpoint)
@@ -40,16 +42,20 @@ def train(
             caught = stack.enter_context(signals.deferred())  # until the last save is whole
             with metrics_log(run.path, start) as log:
                 loop = Loop(course, checkpoints, log, progress, caught)
-                if scores_start and not start:
-                    scores = loop.evaluate(state, 0)
-                    if judge_start:
-                        judge_start(scores)
+                if judge_start and not start:
+                    judge_start(loop.evaluate(state, 0))
                 loop.run(
                     state, start, checkpoint.every or course.evaluate_every, run.path / "profile" if profile else None
                 )
     if number := max(hosts.gather(int(caught.number))):
-        console.say(f"Stopped, with step {checkpoints.steps()[-1]:,} saved. The same command again resumes.")
+        console.say(
+            f"Stopped, with step {max(checkpoints.steps(), default=0):,} saved. The same command again resumes."
+        )
         signals.obey(number)
+
+
+def log_only(scores: Mapping[str, float]) -> None:
+    """For a start that is scored and needs no judging."""
 
 
 def last_lines(run: RunFolder, course: Course) -> dict[str, Any]:
@@ -68,8 +74,8 @@ def _starting_state(
         earlier: Params = {}
         progress = {}
         if start:
-            reader = Checkpoints(checkpoints.folder)
-            earlier, progress = reader.read_params(start), reader.read_progress(start)
+            with contextlib.closing(Checkpoints(checkpoints.folder)) as reader:
+                earlier, progress = reader.read_params(start), reader.read_progress(start)
         shared = {part: tree for part, tree in earlier.items() if part in step.shardings.params}
         state = step.initial_state((given() or {}) | shared, course.train.seed)
     return step.with_frozen(state, course.frozen), progress

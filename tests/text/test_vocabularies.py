@@ -7,9 +7,10 @@ from collections import Counter
 import pytest
 
 from jaxbert.errors import UserError
-from jaxbert.text.readers import Passage
+from jaxbert.text.readers import Corpus
 from jaxbert.text.survey import survey
 from jaxbert.text.vocabularies import KINDS, Request
+from tests import corpora
 
 ALL_KINDS = pytest.mark.parametrize("kind", list(KINDS))
 HAN = [chr(0x4E00 + offset) for offset in range(3000)]
@@ -68,9 +69,9 @@ def test_unigram_learns_a_word_that_only_ends_very_long_lines():
     assert train("unigram", lines, 100).backend.token_to_id("▁quizzical") is not None
 
 
-def test_the_sample_is_bounded_spans_the_corpus_and_leaves_out_heldout_text():
-    passages = [Passage(number, [f"{number:05} {'x' * 94}"], True) for number in range(2000)]
-    found = survey(passages, given=None, sample_characters=50_000)
+def test_the_sample_is_bounded_spans_the_corpus_and_leaves_out_heldout_text(tmp_path):
+    source = corpora.write(tmp_path / "a.txt", [[f"{number:05} {'x' * 94}"] for number in range(2000)])
+    found = survey(Corpus([source]), given=None, sample_characters=50_000)
     sampled = {int(line[:5]) for line in found.sample}
     assert 400 < len(sampled) <= 500
     assert min(sampled) < 50 and max(sampled) > 1950

@@ -65,6 +65,42 @@ def test_it_warns_of_heldout_text_in_training_and_of_hard_wrapping(corpus, store
     assert "hard-wrapped" in capsys.readouterr().err
 
 
+def test_a_repeated_line_is_shown_and_on_request_removed(stores, tmp_path, capsys):
+    copy, others = "Click here to subscribe.", [f"The cat buys {number} oranges." for number in range(600)]
+    documents = [[others[3 * n], copy, *others[3 * n + 1 : 3 * n + 3], copy] for n in range(200)]
+    source, tokenizer = corpora.write(tmp_path / "a.txt", documents), stores["bpe"].path
+    found = jaxbert.prepare(source, tmp_path / "all", tokenizer=tokenizer)
+    assert found["repeated_share"] == pytest.approx(399 * len(copy) / (400 * len(copy) + sum(map(len, others))))
+    assert f"{copy!r} is there 400 times" in capsys.readouterr().err and found["duplicate_documents"] == 0
+    found = jaxbert.prepare(source, tmp_path / "once", tokenizer=tokenizer, deduplicate="lines")
+    assert (found["removed_lines"], found["sentences"], found["repeated_share"]) == (399, 601, 0)
+
+
+def test_copies_of_documents_and_of_heldout_text_are_counted_and_on_request_removed(store, tmp_path):
+    documents = [[f"The cat buys {'a' * n}.", "The river!"] for n in range(1, 31)]
+    source, held = corpora.write(tmp_path / "a.txt", documents + documents[:5]), tmp_path / "held.txt"
+    options = {"tokenizer": store.path, "heldout": corpora.write(held, documents[-3:])}
+    found = jaxbert.prepare(source, tmp_path / "all", **options)
+    assert (found["documents"], found["duplicate_documents"], found["leaked_documents"]) == (38, 5, 3)
+    for shard in ("0/2", "1/2"):
+        found = jaxbert.prepare(source, tmp_path / "once", deduplicate="documents", shard=shard, **options)
+    assert (found["documents"], found["removed_documents"], found["leaked_documents"]) == (30, 8, 0)
+
+
+def test_it_reports_lengths_bad_records_and_the_worst_unknown_characters(store, tmp_path, capsys):
+    texts = ["a " * 123, *["a Ж a"] * 8, "Ω"]
+    (tmp_path / "a.jsonl").write_text("\n".join([*(json.dumps({"text": text}) for text in texts), "{"]))
+    found = jaxbert.prepare(tmp_path / "a.jsonl", tmp_path / "data", tokenizer=store.path, skip_bad=True)
+    assert found["document_tokens"] == {"10%": 1, "median": 3, "90%": 3, "longest": 120}
+    assert (found["unknown_characters"], found["unknown_rate"], found["bad_records"]) == ({"Ж": 8, "Ω": 1}, 9 / 148, 1)
+    said = capsys.readouterr().err
+    assert "It lacks 'Ж' 'Ω'" in said and "a.jsonl, line 11" in said and "one sentence" in said
+
+
+def test_a_store_is_smaller_than_twice_its_text(corpus, store):
+    assert sum(file.stat().st_size for file in store.path.rglob("*.bin")) < 2 * corpus.stat().st_size
+
+
 def test_workers_and_batch_sizes_change_no_byte(corpus, stores, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "CHARACTERS_WORTH_A_WORKER", 100)
     monkeypatch.setattr(workers, "BATCH_CHARACTERS", 150)

@@ -50,6 +50,17 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one_bit_for_bit(store, tmp
     assert [open_weights(f"{broken}@{step}").trained_length for step in (15, 20)] == [48, 64]
 
 
+def test_short_rows_may_fill_the_batch_and_each_length_compiles_once(store, tmp_path, caplog):
+    phases = {"train.short_seq_len": 24, "train.short_fraction": 0.5, "train.same_tokens_per_step": True}
+    overrides = TINY | phases | {"train.steps": 6, "evaluation.every": 2, "rows.layout": "doc_words", "rows.pack": True}
+    with jax.log_compiles():
+        jaxbert.pretrain("roberta/smoke", store.path, tmp_path, overrides)
+    compiled = [message.split()[1] for message in caplog.messages if message.startswith("Compiling")]
+    assert (compiled.count("jit(_step)"), compiled.count("jit(score)")) == (2, 1)
+    tokens = np.diff([0, *(line["tokens"] for line in read_metrics(tmp_path) if line["split"] == "train")])
+    assert tokens.min() > 0.9 * 16 * 48 and tokens.max() <= 16 * 48
+
+
 def test_a_checkpoint_moves_to_another_mesh_folder_and_store_path(store, tmp_path, monkeypatch):
     overrides = TINY | NO_DROPOUT | {"checkpoint.every": 2}
     jaxbert.pretrain("roberta/smoke", store.path, tmp_path / "plain", overrides)
@@ -111,12 +122,6 @@ def test_a_forgotten_override_deletes_no_checkpoint(store, tmp_path, monkeypatch
 def test_running_out_of_memory_names_what_helps():
     with pytest.raises(UserError, match=r"train.accumulation=8"), explaining_out_of_memory(accumulation=2):
         jax.jit(lambda x: jax.numpy.broadcast_to(x, (2**46,)))(1.0).block_until_ready()
-
-
-def test_a_diverged_run_stops_and_saves_nothing_broken(store, tmp_path):
-    with pytest.raises(UserError, match="diverged at step"):
-        jaxbert.pretrain("bert/smoke", store.path, tmp_path, AS_BERT_RUN | {"optimizer.learning_rate": 1e30})
-    assert Checkpoints(tmp_path / "checkpoints").steps() == []
 
 
 def test_running_a_finished_run_again_changes_nothing(bert_run, store):
