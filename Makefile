@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cluster test-all lint benchmark
+.PHONY: install demo test test-cluster test-guides test-all lint benchmark
 
 install: .venv/.dev
 
@@ -14,6 +14,9 @@ test: .venv/.dev
 test-cluster: .venv/.dev
 	$(BIN)/pytest -m "cluster and not slow"
 
+test-guides: .venv/.dev
+	$(BIN)/pytest -n 2 -m guides
+
 test-all: .venv/.dev
 	$(BIN)/pytest -n 2 -m ""
 
@@ -22,7 +25,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/shellcheck .ci/run launch/*.sh
+	$(BIN)/shellcheck .ci/run .ci/installed launch/*.sh
 
 benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks

@@ -18,19 +18,22 @@ def zipf(rng: np.random.Generator, kinds: int, size: int) -> np.ndarray:
     return (kinds ** rng.random(size)).astype(np.int64) - 1
 
 
-def generated_store(folder: Path, tokens: int, vocab_size: int = 30_522, document_sentences: int = 40) -> Store:
+def generated_store(
+    folder: Path, tokens: int, vocab_size: int = 30_522, document_sentences: int = 40, heldout_tokens: int = 0
+) -> Store:
     """Zipf-distributed ids in sentences of 10 to 40 tokens and documents of about so many sentences."""
     rng = np.random.default_rng(0)
     with new_store(folder, numbered_tokenizer(vocab_size)) as writer:
-        for start in range(0, tokens, _STRETCH):
-            size = min(_STRETCH, tokens - start)
-            sentences = np.append(0, np.cumsum(rng.integers(10, 41, size // 10)))
-            sentences = sentences[sentences < size]
-            documents = sentences[(rng.random(len(sentences)) < 1 / document_sentences) | (sentences == 0)]
-            words = rng.random(size) < 0.8
-            words[sentences] = True
-            ids = len(BERT_ROLES) + zipf(rng, vocab_size - len(BERT_ROLES), size)
-            writer.train.append(Tokens(ids, words, sentences, documents, start + documents))
+        for split, total in ((writer.train, tokens), (writer.heldout, heldout_tokens)):
+            for start in range(0, total, _STRETCH):
+                size = min(_STRETCH, total - start)
+                sentences = np.append(0, np.cumsum(rng.integers(10, 41, size // 10)))
+                sentences = sentences[sentences < size]
+                documents = sentences[(rng.random(len(sentences)) < 1 / document_sentences) | (sentences == 0)]
+                words = rng.random(size) < 0.8
+                words[sentences] = True
+                ids = len(BERT_ROLES) + zipf(rng, vocab_size - len(BERT_ROLES), size)
+                split.append(Tokens(ids, words, sentences, documents, start + documents))
         writer.finish({})
     return Store(folder)
 

@@ -20,11 +20,11 @@ from benchmarks.training import time_jaxbert, time_peer
 from benchmarks.workload import Workload, store_of_long_documents
 
 WORKLOADS = [
-    Workload("bert", *shape, warmup=10, steps=30, attention_dropout=dropout, dtype="bfloat16")
+    Workload("bert", *shape, warmup=10, steps=30, attention_dropout=dropout, dtype="bfloat16", device="cuda", loaders=8)
     for dropout in (0, 0.1)
     for shape in ((12, 768, 256, 128), (24, 1024, 32, 512))
 ]
-REHEARSAL = [WORKLOADS[0]._replace(layers=1, hidden=64, rows=2, warmup=2, steps=2)]
+REHEARSAL = [WORKLOADS[0]._replace(layers=1, hidden=64, rows=2, warmup=2, steps=2, device="cpu", loaders=1)]
 
 
 def check_kernels(is_rehearsal: bool) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def check_kernels(is_rehearsal: bool) -> dict[str, Any]:
 def results(data: Path, is_rehearsal: bool, deadline: float) -> Iterator[dict[str, Any]]:
     def alone(function: Callable[..., Any], *arguments: Any) -> Any:
         """In a new process, which has all of the GPU's memory."""
-        pool = loky.ProcessPoolExecutor(1)
+        pool = loky.ProcessPoolExecutor(1, env={"JAX_PLATFORMS": "cpu" if is_rehearsal else "cuda"})
         try:
             return pool.submit(function, *arguments).result(max(0, deadline - time.monotonic()))
         finally:

@@ -26,6 +26,7 @@ def _shape(work: Workload, vocab_size: int, fraction: float = 1) -> dict[str, An
         "hidden_size": hidden,
         "num_attention_heads": max(1, hidden // 64),
         "intermediate_size": 4 * hidden,
+        "hidden_act": "gelu",
         "hidden_dropout_prob": 0.1,
         "attention_probs_dropout_prob": work.attention_dropout,
         "attn_implementation": "sdpa",
@@ -104,7 +105,7 @@ def xlnet(work: Workload, vocab_size: int) -> Peer:
 
 def tokens_per_second(peer: str, data: Path, work: Workload) -> float:
     """`peer` names one of the functions above."""
-    store, device = Store(data), "cuda" if torch.cuda.is_available() else "cpu"
+    store, device = Store(data), work.device
     model, loss = globals()[peer](work, store.tokenizer.size)
     optimizer = torch.optim.AdamW(model.to(device).train().parameters(), 1e-4, fused=True)
     tokens, start = 0, 0.0
@@ -132,5 +133,5 @@ def _loader(store: Store, work: Workload, device: str) -> Any:
     ]
     tokenizer = transformers.BertTokenizer(store.tokenizer.backend.get_vocab())
     collator = transformers.DataCollatorForLanguageModeling(tokenizer, pad_to_multiple_of=work.seq_len)
-    on_a_gpu = {"num_workers": 8, "pin_memory": True} if device == "cuda" else {}
-    return torch.utils.data.DataLoader(examples, work.rows, collate_fn=collator, **on_a_gpu)
+    workers = {"num_workers": work.loaders, "multiprocessing_context": "fork"} if work.loaders else {}
+    return torch.utils.data.DataLoader(examples, work.rows, collate_fn=collator, pin_memory=device == "cuda", **workers)

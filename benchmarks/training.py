@@ -23,7 +23,7 @@ from benchmarks.workload import (
 
 # Each with its peers in peers.py.
 COMPARISONS = {
-    "small": (Workload("bert", 4, 256, 32, 128, 1, 3), ["tuned_bert", "stock_bert"]),
+    "small": (Workload("bert", 4, 256, 32, 128, 1, 4), ["tuned_bert", "tuned_bert, keeping memory", "stock_bert"]),
     "base": (Workload("bert", 12, 768, 8, 128, 1, 2), ["stock_bert"]),
     **{name: (Workload(name, 4, 256, 16, 128, 1, 3), [name]) for name in ("albert", "electra", "xlnet")},
 }
@@ -40,11 +40,14 @@ def run(scratch: Path, names: Sequence[str], rounds: int) -> Iterator[dict[str, 
     for work, peers in map(COMPARISONS.get, names):
         ours, theirs = [], {peer: [] for peer in peers}
         with contextlib.ExitStack() as stack:
-            processes = {side: stack.enter_context(loky.ProcessPoolExecutor(1)) for side in ("jaxbert", *peers)}
+            processes = {
+                side: stack.enter_context(loky.ProcessPoolExecutor(1, env=_environment(side)))
+                for side in ("jaxbert", *peers)
+            }
             for _ in range(rounds):
                 ours.append(processes["jaxbert"].submit(time_jaxbert, data, work).result())
                 for peer in peers:
-                    theirs[peer].append(processes[peer].submit(time_peer, peer, data, work).result())
+                    theirs[peer].append(processes[peer].submit(time_peer, peer.partition(",")[0], data, work).result())
         rates, shares = zip(*ours, strict=True)
         for side, measured in ({"jaxbert": rates} | theirs).items():
             ratio = statistics.median(rate / other for rate, other in zip(rates, measured, strict=True))
@@ -56,6 +59,12 @@ def run(scratch: Path, names: Sequence[str], rounds: int) -> Iterator[dict[str, 
                 "share_of_peak": round(statistics.median(shares) / ratio, 2),  # in the products that jaxbert needs
                 "rounds": [round(rate) for rate in measured],
             }
+
+
+def _environment(side: str) -> dict[str, str]:
+    """jaxbert tells glibc to keep freed memory, and a user of PyTorch could too."""
+    keeping = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+    return {"JAX_PLATFORMS": "cpu"} | (keeping if side.endswith("keeping memory") else {})
 
 
 def time_jaxbert(data: Path, work: Workload) -> tuple[float, float]:

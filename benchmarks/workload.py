@@ -20,6 +20,8 @@ class Workload(NamedTuple):
     steps: int
     attention_dropout: float = 0.1
     dtype: str = "float32"
+    device: str = "cpu"  # or cuda. Neither side may fall back on another
+    loaders: int = 0  # PyTorch's worker processes
 
     def __str__(self) -> str:
         shape = f"{self.layers} x {self.hidden}, {self.rows} rows of {self.seq_len}"

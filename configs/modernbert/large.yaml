@@ -7,3 +7,4 @@ model:
   mlp_size: 2624
 optimizer:
   learning_rate: 5e-4  # unconfirmed, like the batch and the schedule, which are base's
+  weight_decay: 0.02

@@ -11,13 +11,21 @@ from jaxbert.settings import Settings, Share
 
 class MaskingConfig(Settings):
     mode: Literal["static", "dynamic"] = "dynamic"
+    """Static masking cycles through `masking.copies`."""
     copies: PositiveInt = 10
+    """Of each example, each with its own pair and mask."""
     unit: Literal["token", "word"] = "token"
-    max_span: PositiveInt = 1  # units in a row, with n as likely as 1/n
+    """What is chosen as a whole."""
+    max_span: PositiveInt = 1
+    """Units chosen together: n of them with a chance that goes as 1/n."""
     rate: float = Field(0.15, gt=0, le=1)
-    rarity: Share = 0.0  # a token is as likely a target as its frequency to this negative power
+    """The share of tokens that are targets."""
+    rarity: Share = 0.0
+    """A token's chance to be a target goes as its frequency to minus this power."""
     mask_share: Share = 0.8
+    """Of targets, shown as the mask."""
     random_share: Share = 0.1
+    """Of targets, shown as a random token. The rest stay."""
 
     @model_validator(mode="after")
     def _shares_fit(self) -> Self:

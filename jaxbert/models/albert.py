@@ -15,7 +15,9 @@ class AlbertConfig(BertConfig):
     architecture: str = "albert"
     vocab_size: PositiveInt = 30_000
     embedding_size: PositiveInt = 128
+    """The embeddings' width; `null` for the hidden size."""
     sharing: Literal["all", "attention", "mlp", "none"] = "all"
+    """The sublayers that all layers share."""
 
     @property
     def embedding_width(self) -> int:

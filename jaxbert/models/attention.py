@@ -2,11 +2,11 @@
 
 from flax import linen as nn
 
-from jaxbert.models import kernel_choice
+from jaxbert.models import kernel_check, kernel_choice
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.fused_attention import FUSED, on_each_device
 from jaxbert.models.layers import at
-from jaxbert.models.network import Ids, SpeedConfig
+from jaxbert.models.network import PLANNED_PLATFORM, Ids, SpeedConfig
 from jaxbert.models.plain_attention import Heads, Sight, plain
 
 
@@ -18,5 +18,7 @@ def attend(
     obstacle = "model.attention_dropout is not 0" if dropout.is_active() else None
     choice = kernel_choice.choose(speed, query.shape[1], query.shape[3], sight.is_unpacked, obstacle)
     if choice.kernel in FUSED:
+        if not PLANNED_PLATFORM.get():
+            kernel_check.require_agreement(choice)
         return at(columns, on_each_device(FUSED[choice.kernel], query, key, value, sight))
     return plain(query, key, value, sight, dropout, speed.precision, columns)

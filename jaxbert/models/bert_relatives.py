@@ -19,7 +19,8 @@ class RobertaConfig(BertConfig):
     activation: ActivationName = "gelu"
     norm_epsilon: PositiveFloat = 1e-5
     initializer: InitializerName = "normal"
-    position_offset: PositiveInt = 2  # the padding id + 1 in released models
+    position_offset: PositiveInt = 2
+    """Rows of the position table before the first token's: the padding id + 1 in released models."""
 
     text_head = TextHead("tanh", dropout=0)
 

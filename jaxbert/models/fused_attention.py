@@ -1,4 +1,4 @@
-"""Attention kernels that never store the scores: cuDNN's on a GPU, and splash attention on a TPU."""
+"""Attention kernels that store no head's scores: cuDNN's on a GPU, and splash attention on a TPU."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ SPLASH_TILE = 128
 def cudnn(query: Heads, key: Heads, value: Heads, sight: Sight) -> Heads:
     attention = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
     if not sight.is_unpacked:
-        # A row of nothing but padding sees itself.
+        # One dense mask serves all heads. A row of nothing but padding sees itself.
         examples = jnp.where(sight.examples.any(axis=1, keepdims=True), sight.examples, 1)
         return attention(query, key, value, mask=visible(examples, examples))
     # Lengths spare the dense mask. cuDNN need not write the gradients past them, so those are cleared here.

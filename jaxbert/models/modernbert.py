@@ -54,10 +54,15 @@ class ModernBertConfig(NetworkConfig):
     dropout: ShareBelowOne = 0.0
     attention_dropout: ShareBelowOne = 0.0
     global_every: PositiveInt = 3
+    """Layer 0 and every nth see the whole row."""
     window: int = Field(default=128, ge=2, multiple_of=2)
+    """In the other layers a token sees half of this on either side."""
     global_rotary_base: PositiveFloat = 160_000.0
+    """Of the rotary frequencies in global layers."""
     local_rotary_base: PositiveFloat = 10_000.0
+    """And in the others."""
     pooling: Literal["mean", "cls"] = "mean"
+    """What a text is classified from."""
 
     parts: ClassVar[tuple[str, ...]] = ("encoder", "mlm_head")
     text_head = TextHead("gelu")

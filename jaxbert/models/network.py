@@ -42,10 +42,15 @@ class SpeedConfig(Settings):
     """Choices that trade time, memory and rounding, and leave the stored parameters alike."""
 
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` is `float32` on a CPU, else `bfloat16`, which also speeds up a CPU that has instructions for it."""
     layers: Literal["auto", "scan", "unroll"] = "auto"
+    """`auto` is `unroll` on a CPU, else `scan`."""
     remat: Literal["none", "products", "full"] = "none"
+    """The backward pass recomputes nothing, all but the matrix products, or each whole layer."""
     attention: Literal["auto", "fused", "plain"] = "auto"
+    """See [Attention kernels](speed.md#attention-kernels)."""
     compiler_flags: bool = True
+    """Give XLA a few flags for a GPU or TPU."""
 
     @property
     def compute_dtype(self) -> Any:
@@ -90,18 +95,27 @@ class NetworkConfig(Settings):
     """An encoder and its heads. Their parameters are a dictionary of `parts`, of which a model may lack some."""
 
     architecture: str
+    """The kind of network."""
     vocab_size: PositiveInt
+    """The paper's. The store's replaces it."""
     num_layers: PositiveInt = 12
     hidden_size: PositiveInt = 768
     num_heads: PositiveInt = 12
+    """Must divide the hidden size."""
     mlp_size: PositiveInt = 3072
+    """In ModernBERT, of each of the two gated halves."""
     max_positions: PositiveInt | None = None
+    """The longest input. XLNet has none."""
     num_segments: NonNegativeInt = 2
+    """0 for no segment table."""
     activation: ActivationName = "gelu_tanh"
     norm_epsilon: PositiveFloat = 1e-12
     dropout: ShareBelowOne = 0.1
+    """On embeddings and each sublayer's output; in ModernBERT, on embeddings and inside the MLP."""
     attention_dropout: ShareBelowOne = 0.1
+    """On attention weights, and in ModernBERT on attention's output too. Above 0 it rules out a fused kernel."""
     initializer: InitializerName = "truncated_normal"
+    """With a deviation of 0.02."""
 
     parts: ClassVar[tuple[str, ...]]
     text_head: ClassVar[TextHead] = TextHead()
@@ -162,10 +176,11 @@ class NetworkConfig(Settings):
         """A head for every task, if the family has its own design. It must end in a dense layer named "out"."""
         return None
 
-    def check_length(self, length: int) -> None:
+    def check_length(self, length: int, name: str = "the model") -> None:
         if length > self.longest_input:
             raise UserError(
-                f"Rows of {length} tokens are past the model's {self.max_positions} positions. Shorten them."
+                f"The rows have {length} tokens, and {name} takes {self.max_positions}. Lower train.seq_len or, for a "
+                "network that you pretrain, raise model.max_positions."
             )
 
     def known_segments(self, segment_ids: Any) -> Any:

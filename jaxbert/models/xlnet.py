@@ -50,6 +50,7 @@ class XLNetConfig(NetworkConfig):
     num_segments: Literal[3] = 3
     initializer: InitializerName = "normal"
     memory_length: NonNegativeInt = 384
+    """The positions that each layer remembers."""
 
     parts: ClassVar[tuple[str, ...]] = ("encoder", "lm_head")
     text_head = TextHead("tanh")

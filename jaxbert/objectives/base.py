@@ -43,7 +43,9 @@ class Setup(Generic[_Network]):
 
 class ObjectiveConfig(Settings):
     name: str
-    frequency_bias: bool = False  # start the output bias at the tokens' log frequencies
+    """See [The systems](systems.md) and [Distillation](distillation.md)."""
+    frequency_bias: bool = False
+    """Start the output bias at the tokens' log frequencies."""
 
     parts: ClassVar[tuple[str, ...]]  # of the network, which it trains
     layouts: ClassVar[tuple[str, ...]]  # that it can learn from

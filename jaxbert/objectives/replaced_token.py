@@ -31,6 +31,7 @@ _LEAST_AUC = 0.55
 class ReplacedTokenConfig(ObjectiveConfig):
     name: str = "replaced_token"
     discriminator_weight: PositiveFloat = 50.0
+    """Of its loss, beside the generator's."""
 
     parts = ("encoder", "discriminator_head", "generator", "generator_head")
     layouts = MaskedLMConfig.layouts

@@ -26,11 +26,15 @@ from jaxbert.training.tally import Totals
 class TinyBertConfig(DistillationConfig):
     name: str = "tinybert"
     layer_map: tuple[PositiveInt, ...] | None = None
+    """The teacher's layer for each of the student's, from 1, as in `[2,4,9,12]`."""
     embedding_weight: NonNegativeFloat = 1.0
     hidden_weight: NonNegativeFloat = 1.0
     attention_weight: NonNegativeFloat = 1.0
+    """With 0 the heads need not match."""
     logits_weight: NonNegativeFloat = 0.0
+    """Of the teacher's masked-LM logits, on plain text."""
     temperature: PositiveFloat = 1.0
+    """Of soft targets."""
 
     @model_validator(mode="after")
     def _trains_the_layers(self) -> Self:

@@ -30,9 +30,13 @@ _REPLACES, _PICK = range(2)  # independent draws
 
 class AugmentConfig(Settings):
     copies: NonNegativeInt = 0
-    model: str | None = None  # with a masked-LM head
+    """The most variants of each example. The paper has 20."""
+    model: str | None = None
+    """A MODEL that fills masks. `null` is the teacher that the `--init` run had."""
     probability: Share = 0.4
+    """That a word is replaced."""
     candidates: PositiveInt = 15
+    """The likeliest words, of which one is drawn."""
 
 
 class Slot(NamedTuple):

@@ -26,9 +26,13 @@ class Task(Settings):
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
 
     name: str
-    labels: tuple[str, ...] = ()  # one for each of the head's outputs
+    """Set by `--task`."""
+    labels: tuple[str, ...] = ()
+    """The name of each output, in order. Training finds them."""
     text_fields: tuple[str, ...] = ()
+    """The columns to look for first. Training notes them."""
     label_field: str | None = None
+    """Likewise."""
 
     kind: ClassVar[str]  # of head, as in the name of its class in `transformers`
     problem_type: ClassVar[str | None] = None

@@ -24,7 +24,8 @@ _FEW_CLASSES = 20
 
 class Classification(TextLevel):
     name: str = "classification"
-    spellings: tuple[str, ...] = ()  # a second name for each label, which files may use
+    spellings: tuple[str, ...] = ()
+    """A second name for each label, which files may use."""
 
     problem_type = "single_label_classification"
 

@@ -23,7 +23,8 @@ class Regression(TextLevel):
     """The head learns standard scores, since at a fine-tuning rate it could never reach a label such as 250,000."""
 
     name: str = "regression"
-    scale: tuple[float, PositiveFloat] | None = None  # the training labels' mean and standard deviation
+    scale: tuple[float, PositiveFloat] | None = None
+    """The training labels' mean and standard deviation."""
 
     problem_type = "regression"
 

@@ -32,12 +32,17 @@ class Window(NamedTuple):
 
 class Squad(Task):
     name: str = "squad"
-    overlap: NonNegativeInt = 128  # tokens that two windows share, up to half of a window
-    max_question: PositiveInt = 64  # tokens, up to half of a row
+    overlap: NonNegativeInt = 128
+    """Tokens that two windows share, up to half of a window."""
+    max_question: PositiveInt = 64
+    """Tokens, up to half of a row."""
     max_answer: PositiveInt = 30
+    """Tokens."""
     # There is no answer if that scores more than this above the best span. None: tuned if a file has such questions.
     no_answer_threshold: float | None = None
+    """No answer is given if that scores more than this above the best span. `null` tunes it."""
     scoring: Literal["auto", "squad", "cmrc"] = "auto"
+    """`auto` is `cmrc` if a quarter of the passages' characters are Chinese."""
 
     kind = "QuestionAnswering"
     usual_length = 384

@@ -36,10 +36,8 @@ class Tagging(Task):
 
     def read(self, path: Path, options: FileOptions, labelled: bool) -> Examples:
         """Text to tag may also be raw, in a table's column or on each line, and is then split into words."""
-        is_raw = format_of(path) in _TABLES or (
-            format_of(path) in _TABLES_OR_CONLL and not has_tags(path, options.encoding)
-        )
-        if labelled or not is_raw:
+        may_be_raw = not labelled and format_of(path) in (*_TABLES, *_TABLES_OR_CONLL)
+        if not may_be_raw or (format_of(path) not in _TABLES and has_tags(path, options.encoding)):
             columns = options.text_fields or self.text_fields, options.label_field or self.label_field
             return read_conll(path, FileOptions(*columns, options.encoding), labelled)
         table = Columns(options, (), None, labelled).read(path, as_text)

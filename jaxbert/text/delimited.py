@@ -45,6 +45,11 @@ class Delimited:
         self.has_columns = bool(unnamed or is_header(self.columns))
         self.skipped = 0  # rows that are empty or repeat the header
 
+    def row_above(self) -> list[str] | None:
+        """One with as many cells as the header, which may then be the real header."""
+        rows = (_cells(line, self._delimiter) for line in itertools.islice(self._lines(), max(0, self._start - 1)))
+        return next((cells for cells in rows if len([*filter(None, cells)]) == len(self.columns) > 1), None)
+
     def mention_title(self) -> None:
         if any(map(_is_filled, itertools.islice(self._lines(), max(0, self._start - 1)))):
             console.say(f"{self._path}: the header is on line {self._start}, and the lines above it are passed over.")
@@ -85,11 +90,11 @@ class Delimited:
     def _uses_quotes(self) -> bool:
         row: list[str] = []
         quotes = size = first_joined = 0
-        lines_are_rows = True
+        lines_are_rows = True  # those that quotes would join or change
         for number, line in enumerate(self._body(), self._start + 1):
-            lines_are_rows &= line.count("\t") + 1 == len(self.columns) or not line.strip("\t")
             if row or '"' in line:
                 row.append(line)
+                lines_are_rows &= not line or line.rstrip("\t").count("\t") < len(self.columns) <= line.count("\t") + 1
                 quotes, size = quotes + line.count('"'), size + len(line)
                 if size > MAX_LINE_CHARACTERS or not (quotes % 2 or _SPREADSHEET_ROW.fullmatch("\n".join(row))):
                     return False
@@ -104,6 +109,10 @@ class Delimited:
         return not row and not (first_joined and lines_are_rows)
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
+
 def _is_filled(line: str) -> bool:
     return bool(line.strip(_DELIMITERS + " "))
 
@@ -113,7 +122,7 @@ def _find_header(path: Path, lines: Iterator[str], is_header: HeaderTest) -> tup
     usual = "," if format_of(path) == ".csv" else "\t"
     filled = ((number, line) for number, line in enumerate(lines, 1) if _is_filled(line))
     readings = [
-        (number, mark, [cell.strip() for cell in next(csv.reader([line], delimiter=mark, skipinitialspace=True))])
+        (number, mark, _cells(line, mark))
         for number, line in itertools.islice(filled, _LINES_ABOVE_HEADER)
         for mark in usual + _DELIMITERS
     ] or [(1, usual, [])]

@@ -17,7 +17,7 @@ from jaxbert.text.lines import Lines, flaw_in, format_of, raw_lines
 
 DOCUMENT_ENDS = ("blank-line", "line", "file")
 _JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
-_UNREAD_SUFFIXES = {".xlsx", ".xls", ".docx", ".pdf", ".epub", ".xml", ".html", ".zip", ".tar", ".tgz", ".7z"}
+_UNREAD_SUFFIXES = {".xlsx", ".xls", ".docx", ".rtf", ".pdf", ".epub", ".xml", ".html", ".htm", ".zip", ".tar", ".tgz"}
 _WIKI_OPENING = re.compile(r'<doc (?:[^>]*?title="(?P<title>.*)")?.*>', re.IGNORECASE)
 _JSON_OPENING = re.compile(r'\[?\s*\{\s*"[^"]*"\s*:')
 _LINES_LOOKED_AT = 5
@@ -81,6 +81,8 @@ class CorpusFile:
             return self._of_objects((number, _parsed(line)) for number, line in everything if line)
         if _WIKI_OPENING.fullmatch(top[0][1]):
             return self._wiki(everything)
+        if "\t" in top[0][1] and self._named(top[0][1].split("\t")):  # a spreadsheet saves TSV as .txt
+            return self._of_values(self._cells())
         for number, line in top:
             if _JSON_OPENING.match(line) or _WIKI_OPENING.fullmatch(line):
                 raise UserError(
@@ -139,6 +141,11 @@ class CorpusFile:
             return (line.removesuffix("\n") for _, line in raw_lines(self._path, self._reading.encoding))
 
         table = Delimited(self._path, lines, lambda cells: Sureness.SURELY if self._named(cells) else Sureness.NO)
+        if not table.columns:
+            yield 0, None
+            return
+        if above := table.row_above():
+            raise UserError(f"{self._path} has {self._lack(above)} If that line is a title, remove it.")
         place = table.columns.index(self._choose(table.columns))
         if self._dropped.is_announced:
             table.mention_title()
@@ -194,7 +201,8 @@ class CorpusFile:
         for number, record in records:
             if not isinstance(record, dict):
                 example = json.dumps({self._reading.text_field: "..."})
-                self._refuse(number, f"not a JSON object. JSON Lines has one on each line: {example}")
+                cause = f" ({record.msg}: column {record.colno})" if isinstance(record, json.JSONDecodeError) else ""
+                self._refuse(number, f"not a JSON object{cause}. JSON Lines has one on each line: {example}")
             elif len(found := self._named(record)) != 1:
                 self._refuse(number, self._lack(record))
             else:
@@ -219,5 +227,5 @@ class CorpusFile:
 def _parsed(line: str) -> Any:
     try:
         return json.loads(line)
-    except (ValueError, RecursionError):
-        return None
+    except (ValueError, RecursionError) as error:
+        return error

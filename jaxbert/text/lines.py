@@ -13,7 +13,7 @@ from jaxbert.errors import UserError
 
 MAX_LINE_CHARACTERS = 2**27
 MAX_WHOLE_CHARACTERS = 2**29
-_REMEDY = "If it is text, name its encoding, as in --encoding gbk or --encoding utf-16."
+_REMEDY = "Convert it to UTF-8 or, if every file is in one encoding, name that, as in --encoding gbk."
 
 Lines = Iterator[tuple[int, str]]
 
@@ -58,7 +58,7 @@ def format_of(path: Path) -> str:
 def flaw_in(text: str, encoding: str) -> str | None:
     """Why something from `raw_lines` is not text, if it is not."""
     if "\0" in text:
-        return f"a NUL byte, so not {encoding} text. {_REMEDY}"
+        return f"a NUL byte. Remove it if it is a stray one; many mean binary data or UTF-16. {_REMEDY}"
     try:
         text.isascii() or text.encode()
     except UnicodeEncodeError:

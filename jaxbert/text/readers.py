@@ -40,8 +40,8 @@ class Corpus:
             )
 
     def share(self, number: int, count: int) -> "Corpus":
-        """One of `count` shares: whole files if there are enough, and else every so many documents."""
-        if len(self.files) < count:
+        """One of `count` shares: whole files, or every so many documents if they are few or copies must be found."""
+        if len(self.files) < count or self.deduplicate:
             return replace(self, first=number, stride=count)
         return replace(self, files=self.files[number::count])
 

@@ -17,14 +17,19 @@ from jaxbert.errors import RunError, UserError
 from jaxbert.folders import absolute
 from jaxbert.models.network import Params
 from jaxbert.settings import Settings
+from jaxbert.training.mesh import size_in_bytes
 from jaxbert.training.step import State
 
 
 class CheckpointConfig(Settings):
     every: PositiveInt = 1000
-    minutes: PositiveFloat | None = 10  # the longest time between two
-    keep: PositiveInt | None = 3  # the latest; the best one stays too
-    max_memory_gb: NonNegativeFloat = 8.0  # recurrent memory larger than this is not saved
+    """Steps; and at the last. In fine-tuning `null` is each epoch, and each is scored on the dev set."""
+    minutes: PositiveFloat | None = 10
+    """Also after so long without one; `null` for never."""
+    keep: PositiveInt | None = 3
+    """The latest so many, and the best; `null` for all."""
+    max_memory_gb: NonNegativeFloat = 8.0
+    """XLNet's memory is saved only up to this size."""
 
 
 @contextlib.contextmanager
@@ -40,7 +45,7 @@ def _quiet_orbax() -> Iterator[None]:
 
 
 def memory_gb(state: State) -> float:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state.memory)) / 1e9
+    return size_in_bytes(state.memory) / 1e9
 
 
 def _items(state: State, with_memory: bool) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from jaxbert.training.tally import Tally, Totals
 
 class HeldoutConfig(Settings):
     rows: PositiveInt = 1024
+    """The most held-out rows scored."""
 
 
 class EvaluationConfig(HeldoutConfig):

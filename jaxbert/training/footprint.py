@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import flax.linen as nn
 import jax
 
+from jaxbert.training.mesh import size_in_bytes
 from jaxbert.training.objective import Objective
 from jaxbert.training.step import TrainStep
 
@@ -36,12 +37,12 @@ class Footprint(NamedTuple):
 
         def kept(rows: int) -> int:
             shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype), batch)
-            return _bytes(jax.eval_shape(backward, params, frozen, shapes, objective.memory(rows)))
+            return size_in_bytes(jax.eval_shape(backward, params, frozen, shapes, objective.memory(rows)))
 
         count = sum(leaf.size for leaf in jax.tree.leaves(params))
-        state = _COPIES_OF_A_PARAMETER * _bytes(params) + 1.5 * _bytes(frozen)
+        state = _COPIES_OF_A_PARAMETER * size_in_bytes(params) + 1.5 * size_in_bytes(frozen)
         # The memory exists twice: what a step reads, and what it leaves.
-        return cls(count, state, 2 * _bytes(objective.memory(1)), kept(3) - kept(2))
+        return cls(count, state, 2 * size_in_bytes(objective.memory(1)), kept(3) - kept(2))
 
     def on_a_chip(self, state_shards: int, rows: int, accumulation: int) -> float:
         return self.state / state_shards + rows * (self.carried_per_row + self.kept_per_row / accumulation)
@@ -59,7 +60,3 @@ def compiled_bytes(step: TrainStep, batch: Any) -> tuple[float, bool]:
     assert found is not None
     unshared_outputs = found.output_size_in_bytes - found.alias_size_in_bytes
     return max(found.peak_memory_in_bytes, found.argument_size_in_bytes + unshared_outputs), True
-
-
-def _bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

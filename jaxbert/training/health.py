@@ -11,9 +11,7 @@ from jaxbert.training.step import Outcome
 MOST_SKIPPED, _RECENT_STEPS = 5, 100
 _LEAST_HISTORY = 20
 _SPIKE_NATS, _SPIKE_DEVIATIONS = 1.0, 12  # above the median, both. The second in median absolute deviations
-_REMEDY = (
-    "branch from an earlier checkpoint with a lower optimizer.learning_rate or another train.seed (--from RUN@STEP)"
-)
+_REMEDY = "a lower optimizer.learning_rate or another train.seed; `pretrain --from RUN@STEP` keeps the steps before"
 
 
 class Health:
@@ -22,6 +20,10 @@ class Health:
         self._losses = collections.deque[float](maxlen=_RECENT_STEPS)
         self._skipped = collections.deque[int](maxlen=MOST_SKIPPED)
         self._last_spike = -_RECENT_STEPS
+
+    def is_failing(self, step: int) -> bool:
+        """Two steps in a row point to the weights, and one to its batch."""
+        return list(self._skipped)[-2:] == [step - 1, step]
 
     def check(self, outcomes: Sequence[Outcome], first_step: int) -> None:
         for step, outcome in enumerate(outcomes, first_step):
@@ -38,7 +40,7 @@ class Health:
     def divergence(self, step: int, subject: str) -> UserError:
         message = f"Training diverged at step {step:,}: {subject} not finite."
         self._warn(step, message)
-        return UserError(f"{message} The checkpoints are intact. Start anew with a lower rate, or {_REMEDY}.")
+        return UserError(f"{message} The checkpoints are intact. Go on with {_REMEDY}.")
 
     def _note_loss(self, step: int, outcome: Outcome) -> None:
         loss = sum(
@@ -50,6 +52,7 @@ class Health:
                 self._last_spike = step
                 self._warn(
                     step,
-                    f"The loss spiked at step {step:,}, from about {usual:.2f} to {loss:.2f}. If it stays, {_REMEDY}.",
+                    f"The loss spiked at step {step:,}, from about {usual:.2f} to {loss:.2f}. "
+                    f"If it stays, try {_REMEDY}.",
                 )
         self._losses.append(loss)

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxbert import console
-from jaxbert.models import kernel_check, kernel_choice
+from jaxbert.models import kernel_choice
 from jaxbert.models.network import Params
 from jaxbert.training import hosts, profiling, progress
 from jaxbert.training.allocator import keeping_freed_memory
@@ -70,7 +70,6 @@ class Loop:
         self._checkpoints = checkpoints
         self._metrics = log
         self._caught = caught
-        self._announced: set[str] = set()
         self._health = Health(self._objective.weights, self._warn)
         # Real tokens and seconds of training so far, over all resumes.
         self._spent = {name: progress.get(name, 0) for name in ("tokens", "seconds")}
@@ -105,8 +104,8 @@ class Loop:
                 if evaluates or wish or done % train.log_every == 0:
                     self._log(window, done)
                     scores = self.evaluate(state, first + done) if evaluates else {}
-                    # Weights that have just failed must not push good ones out.
-                    if (is_planned or wish) and (done == train.steps or outcome.is_finite):
+                    # Weights that keep failing must not push good ones out.
+                    if (is_planned or wish) and (done == train.steps or not self._health.is_failing(first + done)):
                         # Which checkpoint is best must not depend on the clock.
                         self._save(state, first + done, scores if is_planned else {})
                         vote_before = None
@@ -130,10 +129,10 @@ class Loop:
         step = self._course.step
         if not step.is_compiled(batch):
             console.say(f"Compiling the step for rows of {_length(batch)}.")
-            with window.paused():
-                with kernel_choice.recorded() as choices:
-                    step.compile(batch)
-                kernel_check.announce(choices, self._announced)
+            with window.paused(), kernel_choice.recorded() as choices:
+                step.compile(batch)
+            for line in dict.fromkeys(f"Attention: {choice.kernel}, since {choice.reason}." for choice in choices):
+                console.say(line)
         return step.compile(batch)
 
     def _log(self, window: _Window, done: int) -> None:

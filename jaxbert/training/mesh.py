@@ -21,7 +21,8 @@ RULES = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
 
 
 class MeshConfig(Settings):
-    data: PositiveInt | None = None  # all the devices that the other two leave
+    data: PositiveInt | None = None
+    """`null` takes all the devices that are left."""
     fsdp: PositiveInt = 1
     tensor: PositiveInt = 1
 
@@ -137,3 +138,7 @@ def _arranged(devices: Sequence[Any], shape: tuple[int, int, int]) -> np.ndarray
 
 def map_boxes(function: Callable[..., Any], boxed_params: Any, *trees: Any) -> Any:
     return jax.tree.map(function, boxed_params, *trees, is_leaf=lambda node: isinstance(node, nn.Partitioned))
+
+
+def size_in_bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -16,19 +16,32 @@ from jaxbert.training.mesh import map_boxes
 
 class OptimizerConfig(Settings):
     name: Literal["adam", "lamb", "muon"] = "adam"
+    """Muon takes the layers' matrices, and leaves the rest to Adam at the same rate."""
     learning_rate: PositiveFloat = 1e-4
+    """The peak."""
     schedule: Literal["linear", "linear_from_start", "linear_times_warmup", "constant", "stable_decay"] = "linear"
+    """After warmup, `linear` falls from the peak. `linear_from_start` (BERT's) follows 1 - step/steps, and
+    `linear_times_warmup` (ELECTRA's) does so during warmup too. `stable_decay` holds the peak and then falls."""
     final_fraction: ShareBelowOne = 0.0
+    """Of the peak, where a falling schedule ends."""
     warmup_fraction: ShareBelowOne = 0.01
     decay_fraction: float = Field(default=0.3, gt=0, le=1)
+    """The share of steps, at the end, in which `stable_decay` falls."""
     beta1: ShareBelowOne = 0.9
     beta2: ShareBelowOne = 0.999
     epsilon: PositiveFloat = 1e-6
+    """Added before any bias correction."""
     bias_correction: bool = True
+    """BERT's Adam has none."""
     weight_decay: NonNegativeFloat = 0.01
+    """Decoupled."""
     decay_applies_to: Literal["matrices", "all"] = "matrices"
+    """`all` includes norms and biases, as in RoBERTa."""
     layer_decay: float = Field(default=1, gt=0, le=1)
+    """The rate of a head is multiplied by this once for the top layer, and once more for each below and for the
+    embeddings."""
     clip_norm: PositiveFloat | None = 1.0
+    """Of the whole gradient; `null` for none."""
 
 
 def schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:

@@ -10,22 +10,29 @@ class BatchConfig(Settings):
     """The part that evaluation has too."""
 
     batch_size: PositiveInt = 32
+    """Rows in one update, over all devices and micro-batches."""
     seq_len: int = Field(128, ge=8)
     seed: int = Field(0, ge=0, lt=2**32)
+    """For weights, order, pairs, masks and dropout."""
 
 
 class StepsConfig(BatchConfig):
     """The part that fine-tuning has too."""
 
     accumulation: PositiveInt = 1
+    """Micro-batches in one update."""
     log_every: PositiveInt = 100
 
 
 class TrainConfig(StepsConfig):
     steps: int = Field(1000, gt=0, lt=2**31)
+    """In fine-tuning, these replace the epochs."""
     short_seq_len: int = Field(128, ge=8)
+    """Their length, if under `train.seq_len`."""
     short_fraction: ShareBelowOne = 0.0
+    """The share of steps, at the start, with short rows."""
     same_tokens_per_step: bool = False
+    """Short rows come in a batch that is as many times larger as they are shorter."""
 
     @property
     def phases(self) -> list[Phase]:

@@ -14,6 +14,7 @@ from jaxbert.training import hosts
 from jaxbert.training.checkpoints import CheckpointConfig, Checkpoints
 from jaxbert.training.loop import Course
 from jaxbert.training.metrics_log import copy_logs
+from jaxbert.training.optimizers import schedule
 from jaxbert.workflows.resuming import MAY_CHANGE, Identity
 from jaxbert.workflows.run_config import RunConfig
 
@@ -45,7 +46,8 @@ class Branch:
         manifest = self.source.manifest()
         if self.step is None:
             return replace(identity, branch=manifest["branch"])
-        changes = settings.changes_from(RunConfig.parse(manifest["config"]))
+        earlier = RunConfig.parse(manifest["config"])
+        changes = settings.changes_from(earlier)
         free = MAY_CHANGE + _NEW_IN_A_BRANCH
         if fixed := [change for key, change in changes.items() if key == "optimizer.name" or not key.startswith(free)]:
             raise UserError(
@@ -56,8 +58,18 @@ class Branch:
             raise UserError(f"{self.name} was trained on {manifest['data']['path']}. For other data, use --init.")
         if settings.train.steps <= self.step:
             raise UserError(f"{self.name} is step {self.step:,}, so there is nothing to train. Raise train.steps.")
+        old, new = (config.train.phase_at(self.step).seq_len for config in (earlier, settings))
+        if old != new:
+            raise UserError(
+                f"With train.steps={settings.train.steps}, step {self.step:,} would have rows of {new}, not {old}, "
+                "since the short rows are a fraction of the steps. Branch from another step, or use --init."
+            )
+        before, after = (
+            schedule(config.optimizer, config.train.steps)(self.step - 1) for config in (earlier, settings)
+        )
         console.say(
-            f"Branching from step {self.step:,} of {self.source.path}: {'; '.join(changes.values()) or 'no change'}."
+            f"Branching from step {self.step:,} of {self.source.path}: {'; '.join(changes.values()) or 'no change'}. "
+            f"The rate there was {before:.3g}, and is now {after:.3g}."
         )
         record: dict[str, Any] = {"name": self.name, "step": self.step, "changes": list(changes.values())}
         return replace(identity, branch=record)
@@ -69,6 +81,5 @@ class Branch:
         hosts.from_leader(lambda: copy_logs(self.source.path, run.path, step))
         with contextlib.closing(Checkpoints(self.source.checkpoints)) as source:
             state, progress = source.restore(step, course.step.abstract_state)
-        cost = course.step.objective.cost(progress["heldout"]) if progress["heldout"] else None
         with contextlib.closing(Checkpoints(run.checkpoints, config)) as own:
-            own.save(step, state, progress, cost)
+            own.save(step, state, progress, cost=None)  # other masks may score the branch

@@ -27,7 +27,6 @@ from jaxbert.tasks.predictor import Predictor
 from jaxbert.tasks.text_level import TextLevel
 from jaxbert.training import hosts
 from jaxbert.workflows import training
-from jaxbert.workflows.finetune_config import check_length
 from jaxbert.workflows.resuming import claimed
 from jaxbert.workflows.students import Lesson
 from jaxbert.workflows.task_rows import TaskRows, data_record
@@ -79,7 +78,7 @@ def _settings(lesson: Lesson, name: str) -> TaskStageConfig:
         raise UserError("Only TinyBERT has a task stage. Use `jaxbert finetune` on this student, or a tinybert recipe.")
     task = task_of(lesson.teacher, name).for_another_model()
     settings = TaskStageConfig.parse(lesson.sections(task_stage(lesson.recipe, name) | {"task": task.model_dump()}))
-    check_length(settings.model, settings.train.seq_len)
+    settings.model.check_length(settings.train.seq_len)
     lesson.check_length(settings.train.seq_len)
     if settings.intermediate.epochs:
         lesson.check_pair(settings.objective, settings.model)

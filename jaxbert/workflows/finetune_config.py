@@ -25,8 +25,10 @@ _BASE_WIDTH, _LARGE_WIDTH = 768, 1024
 
 class EpochsConfig(StepsConfig):
     epochs: float = Field(default=3, gt=0, le=10_000)
+    """May be a fraction."""
     steps: PositiveInt | None = None  # in place of the epochs
     buckets: int = Field(default=4, ge=1, le=6)
+    """The most lengths that batches are padded to."""
 
     def in_steps(self, steps_per_epoch: int) -> TrainConfig:
         steps = self.steps or math.ceil(self.epochs * steps_per_epoch - 1e-9)
@@ -81,10 +83,5 @@ def finetune_config(model: Release, task: str, overrides: Overrides) -> Finetune
         "train": {"seq_len": min(recipe["train"]["seq_len"], model.trained_length, network.longest_input)},
     }
     config = FinetuneConfig.parse(merged(merged(merged({"model": shape}, recipe), fitted), changes))
-    check_length(config.model, config.train.seq_len)
+    config.model.check_length(config.train.seq_len)
     return config
-
-
-def check_length(network: NetworkConfig, seq_len: int) -> None:
-    if seq_len > network.longest_input:
-        raise UserError(f"train.seq_len={seq_len}, and the model takes {network.longest_input} tokens. Lower it.")

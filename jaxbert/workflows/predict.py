@@ -18,7 +18,6 @@ from jaxbert.training import hosts
 from jaxbert.training.mesh import Mesh, MeshConfig
 from jaxbert.training.train_config import BatchConfig
 from jaxbert.workflows.config_files import Overrides, merged, read_overrides
-from jaxbert.workflows.finetune_config import check_length
 from jaxbert.workflows.sections import parse_sections
 
 
@@ -76,6 +75,6 @@ def _settings(
     }
     defaults = {"task": task.model_dump(), "train": {"seq_len": usual_length(weights, task)}}
     settings = parse_sections(classes, merged(defaults, read_overrides(overrides)))
-    check_length(weights.network, settings["train"].seq_len)
+    weights.network.check_length(settings["train"].seq_len)
     weights.warn_of_untrained_positions(settings["train"].seq_len)
     return settings["task"], settings["train"], settings["mesh"], settings["speed"]

@@ -80,8 +80,9 @@ def course_for(settings: RunConfig, store: Data, teacher: NetworkConfig | None =
     mesh.check_batch(train.batch_size, train.accumulation)
     parts = assemble(settings, store, teacher)
     step = TrainStep(parts.objective, train, settings.optimizer, mesh, settings.speed)
+    sizes = " and then ".join(dict.fromkeys(f"{phase.batch_size:,}" for phase in train.phases))
     console.say(
-        f"{step.parameter_count:,} parameters on {mesh}: {train.steps:,} steps of {train.batch_size:,} rows, "
+        f"{step.parameter_count:,} parameters on {mesh}: {train.steps:,} steps of {sizes} rows, "
         f"{parts.feed.epochs(train.steps):,.2f} epochs."
     )
     console.say("\n".join(parts.feed.describe(train.steps)))

@@ -32,7 +32,7 @@ def report(runs: PathLike | Sequence[PathLike], out: PathLike) -> dict[str, Any]
         if not folder.exists():
             raise UserError(f"{folder.path} is not a run folder. Give the --out of pretrain, finetune or distill.")
     logs = [read_metrics(folder.path) for folder in folders]
-    configs = [flat(folder.config()) | {"data": folder.manifest()["data"]["path"]} for folder in folders]
+    configs = [flat(folder.config()) | _sources(folder.manifest()) for folder in folders]
     settings = {key: [config.get(key, "") for config in configs] for config in configs for key in config}
     shown = [_overview(*parts) for parts in zip(folders, logs, charts.COLOURS, strict=False)]
     template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
@@ -49,6 +49,11 @@ def report(runs: PathLike | Sequence[PathLike], out: PathLike) -> dict[str, Any]
     make_folder(file.parent)
     write_whole(file, page.encode(errors="backslashreplace"))
     return {"out": str(file), "warnings": sum(len(run["warnings"]) for run in shown)}
+
+
+def _sources(manifest: dict[str, Any]) -> dict[str, str]:
+    records = {role: manifest[role] for role in ("data", "init", "teacher") if manifest.get(role)}
+    return {role: f"{it.get('name') or it['path']} ({it['fingerprint'][:8]})" for role, it in records.items()}
 
 
 def _is_a_report(file: Path) -> bool:

@@ -40,6 +40,7 @@ class Identity:
     def fingerprints(self) -> dict[str, Any]:
         records = {"the data": self.data, "the starting model": self.init, "the teacher": self.teacher}
         found = {f"the fingerprint of {name}": record["fingerprint"] for name, record in records.items() if record}
+        found["the step to branch from"] = self.branch and self.branch["step"]
         return found | {"the tokenizer": self.tokenizer.fingerprint, "jaxbert's version": jaxbert.__version__}
 
 
@@ -49,7 +50,9 @@ def check_folder(run: RunFolder, settings: Config, identity: Identity) -> None:
             raise UserError(f"{run.path} is not empty and is not a run. Nothing is overwritten: choose another --out.")
         return
     manifest, data = run.manifest(), identity.data
-    if not run.has_checkpoint() and not any(line["step"] for line in read_metrics(run.path)):
+    if not run.has_checkpoint() and (
+        manifest.get("branch") or not any(line["step"] for line in read_metrics(run.path))
+    ):
         return  # it never trained, so there is nothing to lose
     if manifest["command"] != identity.command:
         raise UserError(f"{run.path} holds a run of `jaxbert {manifest['command']}`. Choose another --out.")

@@ -48,11 +48,7 @@ class RunConfig(Config):
 
 def check_rows_fit(network: NetworkConfig, objective: ObjectiveConfig, rows: RowsConfig, seq_len: int) -> None:
     """JAX raises no error for an index past a table."""
-    if seq_len > network.longest_input:
-        raise UserError(
-            f"train.seq_len={seq_len} is past the position table, model.max_positions={network.max_positions}. "
-            f"Shorten the rows, or pretrain with model.max_positions={seq_len}."
-        )
+    network.check_length(seq_len)
     if (segments := objective.segments_needed(rows, seq_len)) > max(1, network.num_segments):
         raise UserError(
             f"rows.layout={rows.layout} has {segments} segments, and model.num_segments={network.num_segments}. "

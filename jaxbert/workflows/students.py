@@ -61,10 +61,7 @@ class Lesson:
         return merged(recipe, self._changes) | {"model": model}
 
     def check_length(self, seq_len: int) -> None:
-        if seq_len > self.network.longest_input:
-            raise UserError(
-                f"train.seq_len={seq_len}, and the teacher takes {self.network.longest_input} tokens. Lower it."
-            )
+        self.network.check_length(seq_len, "the teacher")
         for model in filter(None, (self.teacher, self.init)):
             model.warn_of_untrained_positions(seq_len)
 

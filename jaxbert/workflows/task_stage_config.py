@@ -17,7 +17,9 @@ _FOR_BOTH_STAGES = ("model", "objective", "mesh", "speed", "by_task")
 
 class IntermediateConfig(Settings):
     epochs: float = Field(default=10, ge=0, le=10_000)
+    """On the teacher's layers, before its predictions. 0 skips them."""
     learning_rate: PositiveFloat = 5e-5
+    """Constant, with no warmup."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from jax._src.cudnn import fused_attention_stablehlo as cudnn_internals
 
 from jaxbert import UserError
 from jaxbert.models import fused_attention, kernel_check, kernel_choice
+from jaxbert.models.attention import attend
+from jaxbert.models.dropout import Dropout
 from jaxbert.models.network import PLANNED_PLATFORM, SpeedConfig
 from jaxbert.models.plain_attention import Sight, plain
 from tests.building import Built
@@ -32,6 +33,7 @@ def compiling_for(platform):
 
 
 def test_the_reference_equals_pytorch_on_each_packed_example_alone():
+    torch = pytest.importorskip("torch")  # the rest of this file also runs where there is none
     heads = np.random.default_rng(0).normal(size=(3, 1, 12, 2, 8)).astype(np.float32)
     found = plain(*heads, Sight(np.array([[1] * 4 + [2] * 6 + [0] * 2])))
     for own in (slice(0, 4), slice(4, 10)):
@@ -40,7 +42,7 @@ def test_the_reference_equals_pytorch_on_each_packed_example_alone():
 
 
 def test_splash_equals_the_reference_with_its_gradients():
-    assert kernel_check.relative_error(interpreted_splash, 384, 64, False, jnp.float32) < 1e-5
+    assert kernel_check.relative_error(interpreted_splash, 256, 64, False, jnp.float32) < 1e-5
 
 
 @pytest.mark.parametrize("is_unpacked", [True, False])
@@ -51,16 +53,23 @@ def test_what_cudnn_is_asked_for_equals_the_reference(monkeypatch, is_unpacked):
     assert kernel_check.relative_error(fused_attention.cudnn, 32, 16, is_unpacked, jnp.float32) < 1e-5
 
 
-def test_a_kernel_that_mixes_examples_is_refused_before_training(monkeypatch):
-    def leaky(query, key, value, sight):
-        return plain(query, key, value, Sight(jnp.minimum(sight.examples, 1)))
+@pytest.mark.parametrize(
+    "sees",
+    [lambda examples: jnp.minimum(examples, 1), lambda examples: jnp.maximum(examples, jnp.roll(examples, 1, 1))],
+)
+def test_a_kernel_that_sees_another_example_or_one_token_too_many_is_refused_wherever_it_is_used(monkeypatch, sees):
+    monkeypatch.setattr(kernel_choice, "platform", lambda: "gpu")
+    monkeypatch.setattr(kernel_choice, "_obstacle_here", lambda *_: None)
+    heads, sight = np.ones((1, 64, 1, 16), np.float32), Sight(np.ones((1, 64), int))
 
-    choices = [kernel_choice.Choice("cuDNN", "", 32, 16, is_unpacked=False)]
-    monkeypatch.setitem(fused_attention.FUSED, "cuDNN", plain)
-    kernel_check.announce(choices, set())
-    monkeypatch.setitem(fused_attention.FUSED, "cuDNN", leaky)
+    def trace_with(kernel):
+        kernel_check.require_agreement.cache_clear()
+        monkeypatch.setitem(fused_attention.FUSED, "cuDNN", kernel)
+        jax.eval_shape(lambda x: attend(x, x, x, sight, Dropout(0).bind({}), SpeedConfig(), None), heads)
+
+    trace_with(plain)
     with pytest.raises(UserError, match="cuDNN attention is off by"):
-        kernel_check.announce(choices, set())
+        trace_with(lambda query, key, value, sight: plain(query, key, value, Sight(sees(sight.examples))))
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ FORMS = [
     ("a.csv", sheet(",")),
     ("a.csv", sheet(";", above=[["My corpus", ""], ["", ""]])),
     ("a.tsv", sheet("\t")),
+    ("a.txt", sheet("\t")),
 ]
 
 
@@ -114,6 +115,7 @@ def test_parquet_and_arrow_as_a_file_and_as_datasets_saves_it(tmp_path):
 def test_a_quote_is_only_text_in_a_tsv_that_no_spreadsheet_wrote(tmp_path):
     texts = ['"Unmatched', "between", 'ends"', '"Both" he said']
     assert read(tmp_path / "a.tsv", "id\ttext\n" + "".join(f"1\t{text}\n" for text in texts)) == [[t] for t in texts]
+    assert len(read(tmp_path / "a.tsv", 'id\ttext\n1\t"He began\n2\tand ended."\n3\tragged\t\n')) == 3
 
 
 def test_a_document_may_be_a_line_or_a_file(tmp_path):
@@ -169,6 +171,7 @@ def test_a_bad_record_is_named_or_on_request_skipped_and_counted(tmp_path, name,
         ("wiki", '<doc id="1">\nx\n', "line 1: this <doc> has no </doc>"),
         ("wiki", 'My dump\n\n<doc id="1">\nx\n</doc>', "line 3: JSON or a <doc> tag"),
         ("a.csv", "id,body\n1,x", 'no field "text".*id, body'),
+        ("a.csv", "id,type,content\n1,text,Hello.\n2,image,A cat.", 'no field "text".*id, type, content'),
         ("a.csv", "text,text\nx,y", "several fields"),
         ("a.csv", 'id,text\n1,"open\n2,b', "line 2: a quoted field does not end"),
         ("a.tsv", 'text\n"one\ntwo"\n', "line 2: in a TSV file of one column"),

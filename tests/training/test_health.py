@@ -26,7 +26,7 @@ def warnings(run):
     return [line["message"] for line in read_metrics(run, WARNINGS)]
 
 
-def test_a_step_that_is_not_finite_changes_nothing_and_several_stop_the_run(store, bert_run, tmp_path, monkeypatch):
+def test_a_step_that_is_not_finite_changes_nothing_and_several_stop_the_run(store, tmp_path, monkeypatch):
     gradients = TrainStep.gradients
 
     def spoiled(self, params, batch, step, *rest):
@@ -38,21 +38,17 @@ def test_a_step_that_is_not_finite_changes_nothing_and_several_stop_the_run(stor
     monkeypatch.setattr(TrainStep, "gradients", spoiled)
     with pytest.raises(UserError, match=r"diverged at step 10: 5 steps since step 3 .*--from RUN@STEP"):
         jaxbert.pretrain(
-            "bert/smoke", store.path, tmp_path, AS_BERT_RUN | {"checkpoint.every": 1, "checkpoint.keep": 5}
+            "bert/smoke", store.path, tmp_path, AS_BERT_RUN | {"checkpoint.every": 1, "checkpoint.keep": 6}
         )
-    assert Checkpoints(tmp_path / "checkpoints").steps() == [1, 2, 4, 5, 6]
+    assert Checkpoints(tmp_path / "checkpoints").steps() == [2, 3, 4, 5, 6, 7]
     assert [line["step"] for line in read_metrics(tmp_path) if line["split"] == "train"] == [1, 2, 4, 5, 6]
     said = "\n".join(warnings(tmp_path))
     assert "Step 3 is not finite in the gradient" in said and "Step 7 is not finite in pair_loss" in said
 
-    built = Built(store, "bert/smoke", AS_BERT_RUN)
-    state, _ = Checkpoints(tmp_path / "checkpoints").restore(2, built.step.abstract_state)
-    before, rows = jax.tree.map(np.array, state), built.placed_rows(2)
-    after, _ = built.step.compile(rows)(
-        state._replace(frozen={}), rows, np.int32(2), np.uint32(0), built.step.mesh.votes(0)
-    )
-    assert after.optimizer.pop("count") == before.optimizer.pop("count") + 1
-    jax.tree.map(np.testing.assert_array_equal, after[:2], before[:2])
+    shapes = Built(store, "bert/smoke", AS_BERT_RUN).step.abstract_state
+    before, after = (Checkpoints(tmp_path / "checkpoints").restore(step, shapes)[0] for step in (2, 3))
+    assert (before.optimizer.pop("count"), after.optimizer.pop("count")) == (2, 3)
+    jax.tree.map(np.testing.assert_array_equal, after, before)
 
 
 @pytest.mark.parametrize(("noise", "jump", "steps"), [(0.1, 3, [30]), (0.1, 0.5, []), (1, 3, [])])

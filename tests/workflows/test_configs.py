@@ -3,6 +3,7 @@ import pytest
 import jaxbert
 from jaxbert import UserError
 from jaxbert.workflows.finetune_config import FinetuneConfig
+from jaxbert.workflows.imagined_run import ImaginedRun
 from jaxbert.workflows.run_config import RunConfig
 
 
@@ -32,6 +33,14 @@ def test_the_papers_values(name, batch, rate, warmup, phases):
     found = [phase[:2] for phase in config.train.phases]
     assert (config.train.batch_size, config.optimizer.learning_rate, found) == (batch, rate, phases)
     assert round(config.optimizer.warmup_fraction * config.train.steps) == warmup
+
+
+def test_electras_ablation_has_masked_lms_flops():
+    electra, masked_lm = (
+        ImaginedRun(f"ablations/objective/{name}", {"model.vocab_size": 4096}).work()[1]
+        for name in ("electra", "masked-lm")
+    )
+    assert electra == pytest.approx(masked_lm, rel=0.02)
 
 
 def test_files_extend_files_and_names_and_overrides_come_last(tmp_path):

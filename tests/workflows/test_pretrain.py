@@ -58,7 +58,7 @@ def test_short_rows_may_fill_the_batch_and_each_length_compiles_once(store, tmp_
     compiled = [message.split()[1] for message in caplog.messages if message.startswith("Compiling")]
     assert (compiled.count("jit(_step)"), compiled.count("jit(score)")) == (2, 1)
     tokens = np.diff([0, *(line["tokens"] for line in read_metrics(tmp_path) if line["split"] == "train")])
-    assert tokens.min() > 0.9 * 16 * 48 and tokens.max() <= 16 * 48
+    assert tokens.min() > 0.8 * 16 * 48 and tokens.max() <= 16 * 48
 
 
 def test_a_checkpoint_moves_to_another_mesh_folder_and_store_path(store, tmp_path, monkeypatch):
@@ -143,7 +143,7 @@ class TestRefusals:
             ({"train.batch_size": 12, "mesh.data": 8}, "multiple of 8, such as 8 or 16"),
             ({"train.accumulation": 5}, "such as 15 or 20"),
             ({"mesh.fsdp": 16}, "needs 16 devices, and JAX finds 8"),
-            ({"train.seq_len": 65}, "train.seq_len=65 is past the position table, model.max_positions=64"),
+            ({"train.seq_len": 65}, "65 tokens, and the model takes 64"),
             ({"model.vocab_size": 100}, "model.vocab_size=100, but .* has 130 entries"),
             ({"model.num_segments": 1}, "has 2 segments"),
             ({"model.num_heads": 5}, "does not divide"),

@@ -24,9 +24,13 @@ STRIPS = "strips"  # not cut into examples to shuffle, but read in order: see da
 
 class RowsConfig(Settings):
     layout: str = "full_sentences"
+    """See [Rows and masks](pretraining.md#rows-and-masks)."""
     pack: bool = False
+    """Let short examples share a row: up to one for every 16 tokens, and at least 4."""
     short_probability: Share = 0.1
+    """In the two-segment layouts, the share of examples with a random shorter length."""
     bidirectional: bool = False
+    """`strips` only: odd rows read backwards."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -1,0 +1,146 @@
+"""The `fast` recipes beside the paper's: held-out loss by time, and SST-2. It resumes.
+
+Each recipe's results go into docs/fast.json as it ends, beside any that are there, and docs/fast.png is drawn anew.
+"""
+
+import argparse
+import functools
+import json
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+import jaxbert
+from jaxbert.cli.cluster import set_up_jax
+from jaxbert.data.store import Store
+from jaxbert.runs.charts import COLOURS
+from jaxbert.training.allocator import keeping_freed_memory
+from jaxbert.training.metrics_log import read_metrics
+from jaxbert.training.train_config import TrainConfig
+from jaxbert.workflows.pretraining import config_for, course_for
+
+RESULTS = Path(__file__).parents[1] / "docs" / "fast.json"
+PAPER = {
+    "model.num_layers": 4,
+    "model.hidden_size": 256,
+    "model.num_heads": 4,
+    "model.mlp_size": 1024,
+    "model.max_positions": 128,
+    "train.batch_size": 32,
+    "train.seq_len": 128,
+    "train.steps": 4690,  # 15M tokens without padding
+    "optimizer.learning_rate": 2e-3,
+}
+RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
+    "roberta/fast": ("roberta/fast", {}),
+    "modernbert/fast": ("modernbert/fast", {}),
+    "the paper's, neighbour init": ("roberta/base", PAPER | {"model.neighbour_init": True}),
+    "the paper's": ("roberta/base", PAPER),
+}
+FINE_TUNING = {
+    "train.steps": 600,
+    "train.buckets": 1,
+    "train.seq_len": 32,
+    "optimizer.learning_rate": 3e-4,
+    "optimizer.weight_decay": 0.01,
+    "model.dropout": 0.1,
+    "model.attention_dropout": 0.1,
+}
+_POINTS, _ROUNDS, _TIMED_STEPS = 6, 5, 2
+
+
+def trained(name: str, options: argparse.Namespace) -> dict[str, Any]:
+    (recipe, overrides), speed = RECIPES[name], {"speed.dtype": options.dtype}
+    run, steps = options.out / str(list(RECIPES).index(name)), jaxbert.configs(recipe, overrides)["train"]["steps"]
+    kept = {"checkpoint.every": -(-steps // _POINTS), "checkpoint.keep": None, "evaluation.rows": 32}
+    jaxbert.pretrain(recipe, options.data, run, overrides | speed | kept)
+    tokens = {line["step"]: line["tokens"] for line in read_metrics(run) if line["split"] == "train"}
+    points = [*range(0, steps, kept["checkpoint.every"])[1:], steps]
+    scores = [jaxbert.evaluate(f"{run}@{step}", options.data, speed) for step in points]
+    files = options.sst2 / "train.tsv", options.sst2 / "dev.tsv"
+    tuned = jaxbert.finetune(run, "sst2", *files, f"{run}-sst2", FINE_TUNING | speed, seeds=3)
+    return {
+        "steps": points,
+        "tokens": [tokens[step] for step in points],
+        "masked_loss": [round(found["masked_loss"], 3) for found in scores],
+        "unigram_loss": round(scores[0]["unigram_loss"], 3),
+        "sst2": sorted(round(seed["accuracy"], 3) for seed in tuned["runs"]),
+    }
+
+
+def add_times(results: dict[str, Any], options: argparse.Namespace) -> None:
+    """From steps timed in turn, so that no recipe gains by when it ran."""
+    store, timers, trains = Store(options.data), {}, {}
+    for name in results:
+        recipe, overrides = RECIPES[name]
+        course = course_for(config_for(store, recipe, overrides | {"speed.dtype": options.dtype}), store)
+        trains[name] = course.train
+        timers |= {(name, phase.start): _timer(course, phase.start) for phase in course.train.phases}
+    with keeping_freed_memory(jax.devices()[0]):
+        rounds = [{key: timer() for key, timer in timers.items()} for _ in range(1 + _ROUNDS)][1:]
+    seconds = {key: statistics.median(found[key] for found in rounds) for key in timers}
+    for name, result in results.items():
+        train: TrainConfig = trains[name]
+        elapsed = np.cumsum([seconds[name, train.phase_at(step).start] for step in range(train.steps)])
+        result["minutes"] = [round(elapsed[step - 1] / 60, 1) for step in result["steps"]]
+
+
+def _timer(course: Any, number: int) -> Any:
+    step, states = course.step, [course.step.initial_state()]
+
+    def seconds() -> float:
+        start = time.perf_counter()
+        for _ in range(_TIMED_STEPS):
+            rows = functools.partial(course.feed.batch, number)
+            batch = step.mesh.put_rows(rows, course.train.phase_at(number).batch_size)
+            states[0], _ = step.compile(batch)(states[0], batch, np.int32(number), np.uint32(0), step.mesh.votes(0))
+        jax.block_until_ready(states)
+        return (time.perf_counter() - start) / _TIMED_STEPS
+
+    return seconds
+
+
+def draw(results: dict[str, Any]) -> None:
+    figure = Figure((7, 3.8), layout="tight")
+    plot = figure.add_subplot(xlabel="minutes of training on two CPU cores", ylabel="held-out masked_loss (nats)")
+    plot.axhline(next(iter(results.values()))["unigram_loss"], color="grey", linestyle="--", label="word frequencies")
+    for (name, result), colour in zip(results.items(), COLOURS, strict=False):
+        plot.plot(result["minutes"], result["masked_loss"], "o-", color=colour, markersize=4, label=name)
+    plot.set_xlim(left=0)
+    plot.legend(frameon=False, loc="center right")
+    plot.spines[["top", "right"]].set_visible(False)
+    figure.savefig(RESULTS.with_suffix(".png"), dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.recipes", description=__doc__)
+    parser.add_argument("--data", required=True, help="a store with a vocabulary of 8,192")
+    parser.add_argument("--sst2", required=True, type=Path, help="a folder with train.tsv and dev.tsv")
+    parser.add_argument("--out", required=True, type=Path, help="for the run folders")
+    parser.add_argument(
+        "--only", nargs="*", choices=RECIPES, default=list(RECIPES), help="with none, only time and draw"
+    )
+    parser.add_argument("--dtype", default="bfloat16")
+    options = parser.parse_args()
+    set_up_jax()
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+
+    def save() -> None:
+        lines = (f"  {json.dumps(name)}: {json.dumps(result)}" for name, result in results.items())
+        RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+    for name in options.only:
+        results[name] = trained(name, options)
+        save()
+    add_times(results, options)
+    save()
+    draw(results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+# Against it: BERT's ten masked copies.
+extends: ablations/base
+masking.mode: static

@@ -1,0 +1,3 @@
+# Masked LM, to set beside ELECTRA.
+extends: ablations/base
+objective.name: masked_lm

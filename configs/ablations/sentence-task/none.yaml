@@ -1,0 +1,3 @@
+# RoBERTa's claim: rows from one document need no sentence task.
+extends: ablations/base
+rows.layout: halves

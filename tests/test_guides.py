@@ -1,0 +1,95 @@
+"""Every `jaxbert` command in the README and the manual, page by page, shrunk to smoke size."""
+
+import gzip
+import json
+import os.path
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from jaxbert.cli.app import main
+from tests import corpora, task_files
+from tests.releases import save_release
+from tests.tiny import TINY, as_arguments
+
+ROOT = Path(__file__).parents[1]
+ONE_DEVICE = ["mesh.data=1"]
+STEPS = [word for word in as_arguments(TINY) if not word.startswith("model.")] + ["checkpoint.every=2"]
+NETWORK = [word for word in as_arguments(TINY) if word.startswith("model.")] + ["model.num_heads=2"]
+EPOCH = [*ONE_DEVICE, "train.epochs=1", "train.buckets=1", "train.seq_len=32"]
+
+
+def commands(page):
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    return re.findall(r"^(?:jaxbert |\w+=).*", blocks.replace("\\\n", ""), re.MULTILINE)
+
+
+def shrunk(words):
+    """Later overrides win."""
+    verb, has = words[0], set(words).__contains__
+    if verb == "pretrain":
+        return words + STEPS + (["model.max_positions=64"] if has("--init") else [*NETWORK, "model.num_layers=1"])
+    if verb == "distill":
+        shape = ["model.num_layers=1", *NETWORK * ("tinybert" in words[1] and not has("--init"))]
+        return words + shape + (EPOCH if has("--task") else STEPS)
+    if verb == "plan":
+        return [*words, "model.num_layers=1", "--hardware", "h100-8"]  # which needs no compiler
+    return words + {"finetune": EPOCH, "glue": EPOCH, "evaluate": ONE_DEVICE, "predict": ONE_DEVICE}.get(verb, [])
+
+
+@pytest.fixture(scope="module")
+def at_hand(tmp_path_factory, corpus, store):
+    """The files that the pages speak of. An existing path wins over a hub id."""
+    root = tmp_path_factory.mktemp("at_hand")
+    for folder in ("my-corpus", "corpus/wiki", "books"):
+        (root / folder).mkdir(parents=True)
+        shutil.copy(corpus, root / folder)
+    (root / "more").mkdir()
+    (root / "more/a.jsonl.gz").write_bytes(gzip.compress(json.dumps({"text": "The cat. A river."}).encode()))
+    (root / "words.txt").write_text("lighthouses\n")
+    for seed, name in enumerate(("train", "dev", "test", "new")):
+        task_files.write(root, "classification", 16, seed).rename(root / f"{name}.csv")
+        rows = [(document[0], number % 2) for number, document in enumerate(corpora.documents(16, seed))]
+        for folder in (root / "SST-2", root / "glue/SST-2"):
+            folder.mkdir(parents=True, exist_ok=True)
+            task_files.table(folder / f"{name}.tsv", ["sentence", "label"], rows)
+    for name, kind in {
+        "google-bert/bert-base-uncased": "BertForMaskedLM",
+        "google/bert_uncased_L-2_H-128_A-2": "BertForMaskedLM",
+        "answerdotai/ModernBERT-base": "ModernBertForMaskedLM",
+        "MODEL": "BertForMaskedLM",
+        "distilbert/distilbert-base-uncased": "DistilBertForMaskedLM",
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "DistilBertForSequenceClassification",
+    }.items():
+        save_release(root / name, kind, store.tokenizer)
+    return root
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.guides] * (page.name != "README.md"))
+        for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+        if any(command.startswith("jaxbert") for command in commands(page))
+    ],
+)
+def test_a_pages_commands_run(page, at_hand, store, bert_run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(at_hand, tmp_path / "work"))
+    text = "\n".join(commands(page))
+    # What earlier pages have made, unless this one makes it itself.
+    for made in set(re.findall(r"(?:data|runs)/\w+", text)) - set(re.findall(r"--out (\S+)", text)):
+        shutil.copytree(store.path if made.startswith("data") else bert_run, made)
+    for command in commands(page):
+        command = re.sub(r"@\d+", "@2" if "--from" in command else "@8", command.replace("gs://", ""))
+        first, *words = shlex.split(os.path.expandvars(command.partition(" > ")[0]), comments=True)
+        if first != "jaxbert":
+            monkeypatch.setenv(*first.split("=", 1))
+            continue
+        monkeypatch.setattr(sys, "argv", ["jaxbert", *shrunk(words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        assert stop.value.code == 0, f"{command}\n{capsys.readouterr().err[-600:]}"
