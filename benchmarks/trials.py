@@ -37,16 +37,16 @@ PAPER = {
     "evaluation.rows": 16,
     "speed.dtype": "bfloat16",
 }
-NO_DROPOUT = PAPER | {"model.dropout": 0, "model.attention_dropout": 0}
-BIAS = NO_DROPOUT | {"objective.frequency_bias": True}
-FULL_ROWS = BIAS | {"rows.layout": "doc_words", "rows.pack": True}
+BIAS = PAPER | {"objective.frequency_bias": True}
+NO_DROPOUT = BIAS | {"model.dropout": 0, "model.attention_dropout": 0}
+FULL_ROWS = NO_DROPOUT | {"rows.layout": "doc_words", "rows.pack": True}
 MUON = FULL_ROWS | {"optimizer.name": "muon", "optimizer.learning_rate": 6e-3}
 MORE_MASKS = MUON | {"masking.rate": 0.3}
 STABLE = MORE_MASKS | {"optimizer.schedule": "stable_decay", "optimizer.decay_fraction": 0.5}
 RECIPES = {
     "paper": PAPER,
-    "no_dropout": NO_DROPOUT,
     "frequency_bias": BIAS,
+    "no_dropout": NO_DROPOUT,
     "full_rows": FULL_ROWS,
     "muon": MUON,
     "more_masks": MORE_MASKS,

@@ -10,7 +10,7 @@ train:
   steps: 40
   batch_size: 16
   seq_len: 128
-  short_fraction: 0
+  short_seq_len: 64
   log_every: 10
 optimizer:
   learning_rate: 2e-3
