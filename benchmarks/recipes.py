@@ -65,6 +65,7 @@ def trained(name: str, options: argparse.Namespace) -> dict[str, Any]:
     files = options.sst2 / "train.tsv", options.sst2 / "dev.tsv"
     tuned = jaxbert.finetune(run, "sst2", *files, f"{run}-sst2", FINE_TUNING | speed, seeds=3)
     return {
+        "dtype": options.dtype,
         "steps": points,
         "tokens": [tokens[step] for step in points],
         "masked_loss": [round(found["masked_loss"], 3) for found in scores],
@@ -125,7 +126,7 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="*", choices=RECIPES, default=list(RECIPES), help="with none, only time and draw"
     )
-    parser.add_argument("--dtype", default="bfloat16")
+    parser.add_argument("--dtype", default="float32")
     options = parser.parse_args()
     set_up_jax()
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -21,6 +22,12 @@ import jaxbert
 from jaxbert.data.store import Store
 from tests import corpora
 from tests.tiny import TINY
+
+
+def pytest_collection_finish():
+    """Tracing makes many small objects, and each collection would walk all that PyTorch and JAX have imported."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

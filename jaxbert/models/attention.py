@@ -4,7 +4,7 @@ from flax import linen as nn
 
 from jaxbert.models import kernel_check, kernel_choice
 from jaxbert.models.dropout import Dropout
-from jaxbert.models.fused_attention import FUSED, on_each_device
+from jaxbert.models.fused_attention import FUSED, PLANNED, on_each_device
 from jaxbert.models.layers import at
 from jaxbert.models.network import PLANNED_PLATFORM, Ids, SpeedConfig
 from jaxbert.models.plain_attention import Heads, Sight, plain
@@ -17,8 +17,9 @@ def attend(
     query, key, value = (nn.with_logical_constraint(x, ("batch", None, "heads", None)) for x in (query, key, value))
     obstacle = "model.attention_dropout is not 0" if dropout.is_active() else None
     choice = kernel_choice.choose(speed, query.shape[1], query.shape[3], sight.is_unpacked, obstacle)
-    if choice.kernel in FUSED:
-        if not PLANNED_PLATFORM.get():
-            kernel_check.require_agreement(choice)
-        return at(columns, on_each_device(FUSED[choice.kernel], query, key, value, sight))
-    return plain(query, key, value, sight, dropout, speed.precision, columns)
+    if choice.kernel not in FUSED:
+        return plain(query, key, value, sight, dropout, speed.precision, columns)
+    if not (is_planned := PLANNED_PLATFORM.get()):
+        kernel_check.require_agreement(choice)
+    kernel = (PLANNED if is_planned else FUSED)[choice.kernel]
+    return at(columns, on_each_device(kernel, query, key, value, sight))

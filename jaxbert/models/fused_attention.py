@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from jaxbert.models.plain_attention import Heads, Sight, visible
+from jaxbert.models.plain_attention import Heads, Sight, plain, visible
 
 Kernel = Callable[[Heads, Heads, Heads, Sight], Heads]
 SPLASH_TILE = 128
@@ -44,7 +44,13 @@ def splash(query: Heads, key: Heads, value: Heads, sight: Sight, interpret: bool
     return jax.vmap(kernel)(*heads_first, library.SegmentIds(examples, examples)).swapaxes(1, 2)
 
 
+def _keeping_no_scores(query: Heads, key: Heads, value: Heads, sight: Sight) -> Heads:
+    return jax.checkpoint(lambda *heads: plain(*heads, sight))(query, key, value)
+
+
 FUSED: dict[str, Kernel] = {"cuDNN": cudnn, "splash": splash}
+# cuDNN cannot even be traced without a GPU, so a plan counts the memory of something that keeps as little.
+PLANNED = FUSED | {"cuDNN": _keeping_no_scores}
 
 
 def on_each_device(kernel: Kernel, query: Heads, key: Heads, value: Heads, sight: Sight) -> Heads:

@@ -113,7 +113,7 @@ def test_an_accelerators_path_gives_a_cpus_gradients(store, monkeypatch):
         return jax.jit(traced)(built.random_params(), built.placed_rows())
 
     expected = gradients(overrides)
-    monkeypatch.setitem(fused_attention.FUSED, "cuDNN", interpreted_splash)
+    monkeypatch.setitem(fused_attention.PLANNED, "cuDNN", interpreted_splash)
     monkeypatch.setattr(kernel_choice, "_obstacle_here", lambda _, length, __: "starting" if length == 1 else None)
     with compiling_for("gpu"), kernel_choice.recorded() as choices:
         found = gradients(overrides | {"mesh.data": 2, "mesh.tensor": 2})
@@ -131,6 +131,7 @@ def test_an_accelerators_path_gives_a_cpus_gradients(store, monkeypatch):
 )
 def test_the_sharded_step_lowers_with_its_kernel(store, monkeypatch, platform, pack, calls):
     monkeypatch.setattr(cudnn_internals, "check_cudnn_version", lambda: 91_000)
+    monkeypatch.setitem(fused_attention.PLANNED, "cuDNN", fused_attention.cudnn)
     rows = {"rows.layout": "doc_sentences", "rows.pack": pack, "speed.attention": "fused"}
     with compiling_for(platform):
         built = Built(store, "roberta/smoke", FUSABLE | CUBE | rows)

@@ -38,7 +38,7 @@ def pairs(examples):
         ("a.csv", 'sep=|\nwords|label|\nGood, so good|1|\nA 5" nail|0|\n苹果|1|\n'.replace("words", "review")),
         ("a.tsv", 'anything\tlabel\nGood, so good\t1\nA 5" nail\t0\n苹果\t1\n'),
         ("a.txt", 'sentence\tanything\n"Good, so good"\t1\n"A 5"" nail"\t0\n苹果\t1\n'),
-        ("a.tsv.gz", gzip.compress('text\tlabel\nGood, so good\t1\nA 5" nail\t0\n苹果\t1\n'.encode())),
+        ("a.tsv.gz", gzip.compress('text\tlabel\nGood, so good\t1\nA 5" nail\t0\n苹果\t1\n'.encode(), mtime=0)),
         ("a.jsonl", "\n\n".join(json.dumps({"text": text, "label": int(label)}) for (text,), label in ROWS)),
         ("a.json", json.dumps([{"text": text, "label": label} for (text,), label in ROWS], indent=1)),
     ],

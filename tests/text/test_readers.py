@@ -21,7 +21,7 @@ from jaxbert.text.sources import find_files
 DOCUMENTS = [["Ærø & co", "First one. Still\u2028the first."], ["他说", "第二篇。"], ["Third", 'a < b, "c"; d']]
 COMPRESSORS = {
     "": bytes,
-    ".gz": gzip.compress,
+    ".gz": lambda data: gzip.compress(data, mtime=0),  # the same test ids in every worker
     ".bz2": bz2.compress,
     ".XZ": lzma.compress,
     ".zst": lambda contents: pyarrow.compress(contents, "zstd", asbytes=True),

@@ -38,7 +38,8 @@ def test_batch_8192_steps_in_the_temporary_memory_of_one_micro_batch(store):
         return built, built.step.compile(built.placed_rows())
 
     (_, single), (built, whole) = compiled(256), compiled(8192)
-    assert whole.memory_analysis().temp_size_in_bytes < 1.2 * single.memory_analysis().temp_size_in_bytes
+    dealt_rows = sum(leaf.nbytes for leaf in jax.tree.leaves(built.placed_rows())) / 8
+    assert whole.memory_analysis().temp_size_in_bytes < 1.1 * single.memory_analysis().temp_size_in_bytes + dealt_rows
     assert not re.search(r"all-gather|all-to-all", whole.as_text())
     _, outcome = whole(
         built.step.initial_state(), built.placed_rows(), np.int32(0), np.uint32(0), built.step.mesh.votes(0)

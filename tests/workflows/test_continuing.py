@@ -99,7 +99,7 @@ def test_what_does_not_fit_the_model_is_refused(release, stores, tmp_path):
         (tmp_path / "swapped", {}, release, "another tokenizer"),
         (data, {"model.num_heads": 4}, release, "comes from --init, where it is 2"),
         (data, {"model.max_positions": 50}, release, "where it is 64"),
-        (data, {"train.seq_len": 128}, release, "model.max_positions=128"),
+        (data, {"train.seq_len": 128}, release, "takes 64.*raise model.max_positions"),
         (data, {}, None, "Give --init MODEL"),
     ]:
         with pytest.raises(UserError, match=message):

@@ -22,8 +22,9 @@ def plan(recipe, hardware, overrides=(), **options):
 
 def test_berts_cost_equals_a_hand_worked_one():
     found = jaxbert.plan("bert/base", "H100-8", utilisation=0.5)
-    # 0.545 and 0.588 GFLOP a token at 128 and at 512, for 900,000 and 100,000 steps of 256 rows.
-    flops = 256 * (900_000 * 128 * 0.545e9 + 100_000 * 512 * 0.588e9)
+    # 0.545 and 0.588 GFLOP a token at 128 and at 512, less 0.028 and 0.031 that the last layer spares,
+    # for 900,000 and 100,000 steps of 256 rows.
+    flops = 256 * (900_000 * 128 * 0.517e9 + 100_000 * 512 * 0.557e9)
     assert (found["parameters"], found["fits"], found["method"]) == (110_106_428, True, "arithmetic")
     assert found["seconds"] == pytest.approx(flops / (0.5 * 8 * 989e12), rel=2e-3)
 
@@ -36,7 +37,14 @@ def test_the_memory_counts_xlnets_own_and_what_is_fixed_stays():
         plan("roberta/base", "a100-8", overrides) for overrides in ([], ["train.accumulation=16", "mesh.fsdp=4"])
     )
     assert free["fits"] and "speed.remat=none" in free["overrides"]
-    assert fixed["fits"] and {"mesh.data=2", "train.accumulation=16", "speed.remat=full"} <= set(fixed["overrides"])
+    assert fixed["fits"] and {"mesh.data=2", "train.accumulation=16", "speed.remat=products"} <= set(fixed["overrides"])
+
+
+def test_a_gpus_fused_kernel_is_planned_with_no_gpu_and_spares_the_scores():
+    fixed = {"train.accumulation": 64, "speed.remat": "none", "model.attention_dropout": 0}
+    plain, fused = (plan("roberta/base", "h100-8", fixed | {"speed.attention": name}) for name in ("plain", "auto"))
+    scores = 16 * 11 * 12 * 512**2 * 2  # rows, whole layers, heads, pairs, bytes
+    assert (plain["memory_gib"] - fused["memory_gib"]) * GIB > scores
 
 
 def test_a_teachers_weights_count():
