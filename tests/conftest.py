@@ -1,4 +1,4 @@
-import gc
+import importlib.metadata
 import os
 from pathlib import Path
 
@@ -15,6 +15,8 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pyte
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 # Tiny models take longer to optimise than to run.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # a flag that XLA does not know is fatal
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 import pytest
 
@@ -22,12 +24,6 @@ import jaxbert
 from jaxbert.data.store import Store
 from tests import corpora
 from tests.tiny import TINY
-
-
-def pytest_collection_finish():
-    """Tracing makes many small objects, and each collection would walk all that PyTorch and JAX have imported."""
-    gc.freeze()
-    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
