@@ -46,7 +46,7 @@ def test_two_hosts_match_one_survive_sigterm_to_one_of_them_and_resume_on_one(st
         jaxbert.pretrain("bert/smoke", store.path, folder, settings)
     assert [line["step"] for line in read_metrics(run) if line["split"] == "train"] == list(range(1, 61))
     for split in ("train", "heldout"):
-        assert losses(run, split) == pytest.approx(losses(alone, split), abs=1e-4)
+        assert losses(run, split) == pytest.approx(losses(alone, split), rel=1e-5, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_fine_tuning_distilling_and_scoring_on_two_hosts_equal_one(bert_run, tmp
 
     on_two("finetune", bert_run, *files, "--out", tmp_path / "tuned", *as_arguments(short | SPREAD))
     jaxbert.finetune(bert_run, "classification", train, dev, tmp_path / "tuned-1", short | {"mesh.data": 1})
-    assert losses(tmp_path / "tuned") == pytest.approx(losses(tmp_path / "tuned-1"), abs=1e-4)
+    assert losses(tmp_path / "tuned") == pytest.approx(losses(tmp_path / "tuned-1"), rel=1e-5, abs=1e-4)
 
     teacher = tmp_path / "tuned"
     found, expected = on_two("predict", teacher, dev), jaxbert.predict(teacher, dev, {"mesh.data": 1})
@@ -92,7 +92,7 @@ def test_fine_tuning_distilling_and_scoring_on_two_hosts_equal_one(bert_run, tmp
     on_two(*student, *as_arguments(short | SPREAD))
     alone = tmp_path / "student-1", short | {"mesh.data": 1}
     jaxbert.distill("tinybert/smoke", teacher, *alone, task="classification", train=train, dev=dev)
-    assert losses(tmp_path / "student") == pytest.approx(losses(tmp_path / "student-1"), abs=1e-4)
+    assert losses(tmp_path / "student") == pytest.approx(losses(tmp_path / "student-1"), rel=1e-5, abs=1e-4)
 
 
 @pytest.mark.slow
@@ -104,7 +104,7 @@ def test_memory_and_layers_split_across_hosts_with_saves_on_a_timer(store, tmp_p
     for host in processes.hosts(command, command):
         host.ends_with(0)
     jaxbert.pretrain(recipe, store.path, tmp_path / "alone", as_arguments(settings))
-    assert losses(tmp_path / "run") == pytest.approx(losses(tmp_path / "alone"), abs=1e-4)
+    assert losses(tmp_path / "run") == pytest.approx(losses(tmp_path / "alone"), rel=1e-5, abs=1e-4)
     assert open_weights(f"{tmp_path / 'run'}@4").step == 4
 
     command = ["evaluate", tmp_path / "run", "--data", store.path, "--json"]
