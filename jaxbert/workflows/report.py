@@ -89,7 +89,8 @@ def _predictions(run: RunFolder) -> dict[str, Any]:
         for sample in samples:
             given, answer = sample["input"], sample["answer"]
             if isinstance(given, str):
-                found = "   ".join(f"{guess['token']} {guess['score']:.0%}" for guess in model.fill_mask(given, 3)[0])
+                guesses = model.fill_mask(given, 3)[0]
+                found = "   ".join(f"“{guess['token']}” {guess['score']:.0%}" for guess in guesses)
             else:
                 given, found = " | ".join(given), _plain(model.predict([given])[0])
             rows.append((given, _plain(answer), found))
