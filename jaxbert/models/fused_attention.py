@@ -45,7 +45,7 @@ def splash(query: Heads, key: Heads, value: Heads, sight: Sight, interpret: bool
 
 
 def _keeping_no_scores(query: Heads, key: Heads, value: Heads, sight: Sight) -> Heads:
-    return jax.checkpoint(lambda *heads: plain(*heads, sight))(query, key, value)
+    return jax.checkpoint(functools.partial(plain, sight=sight))(query, key, value)
 
 
 FUSED: dict[str, Kernel] = {"cuDNN": cudnn, "splash": splash}
