@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import jax
@@ -16,10 +17,10 @@ from jaxbert.text.words import words_of
 from jaxbert.training.loop import Loop
 from jaxbert.training.mesh import Mesh, MeshConfig
 from jaxbert.training.metrics_log import read_metrics
-from tests import task_files
+from tests import corpora, task_files
 from tests.releases import save_release, tensors_in
 from tests.stopping import stopping_after
-from tests.tiny import CUBE, NO_DROPOUT
+from tests.tiny import CUBE, NO_DROPOUT, TINY
 
 GENERAL = NO_DROPOUT | {"mesh.data": 1, "train.steps": 4, "train.log_every": 1}
 TASK = NO_DROPOUT | {"mesh.data": 1, "train.batch_size": 8, "train.log_every": 1, "checkpoint.every": 2}
@@ -148,6 +149,23 @@ def test_both_stages_with_augmentation_pass_a_teachers_skill_on_without_the_labe
     assert result["teacher"]["accuracy"] > 0.9 and result["student"]["accuracy"] > 0.9
     added = [json.loads(line) for line in (tmp_path / "run/augmented.jsonl").read_text().splitlines()]
     assert 256 < len(added) <= 512
+
+
+@pytest.mark.slow
+def test_both_stages_with_augmentation_on_chinese(tmp_path):
+    parts = ["我们", "老师", "朋友"], ["喜欢", "讨厌"], ["苹果", "音乐", "河流", "语言"]
+    rows = [("".join(words) + "。", words[1]) for words in itertools.product(*parts)]
+    data, run = tmp_path / "data", tmp_path / "run"
+    jaxbert.prepare(corpora.write(tmp_path / "a.txt", [[a + b] for (a, _) in rows for (b, _) in rows]), data)
+    jaxbert.pretrain("roberta/smoke", data, tmp_path / "parent", TINY)
+    table = task_files.table(tmp_path / "a.tsv", ["text", "label"], rows)
+    learn = TASK | {"train.epochs": 40, "optimizer.learning_rate": 3e-3, "checkpoint.every": 1000}
+    jaxbert.finetune(tmp_path / "parent", "classification", table, table, tmp_path / "teacher", learn)
+    jaxbert.distill("tinybert/smoke", tmp_path / "parent", tmp_path / "general", GENERAL, data=data)
+    files = {"task": "classification", "train": table, "dev": table, "init": tmp_path / "general"}
+    result = jaxbert.distill("tinybert/smoke", tmp_path / "teacher", run, learn | {"augment.copies": 2}, **files)
+    assert result["teacher"]["accuracy"] > 0.9 and result["student"]["accuracy"] > 0.9
+    assert len((run / "augmented.jsonl").read_text("utf-8").splitlines()) > len(rows)
 
 
 @pytest.mark.parametrize("kind", ["wordpiece", "bpe"])
