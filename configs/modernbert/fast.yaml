@@ -5,6 +5,7 @@ model:
   hidden_size: 256
   num_heads: 4
   mlp_size: 680  # two halves of it and the way back make as many weights as RoBERTa's 1,024
+  neighbour_init: true
 objective:
   frequency_bias: true
 train:

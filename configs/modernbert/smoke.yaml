@@ -6,6 +6,7 @@ model:
   num_heads: 2
   mlp_size: 96
   window: 32
+  neighbour_init: true
 train:
   steps: 40
   batch_size: 16

@@ -35,7 +35,7 @@ class BertConfig(NetworkConfig):
     vocab_size: PositiveInt = 30_522
     max_positions: PositiveInt = 512
     neighbour_init: bool = False
-    """[The neighbour init](pretraining.md#the-neighbour-init), with a frozen position table."""
+    """[The neighbour init](pretraining.md#the-neighbour-init). It freezes a position table."""
 
     parts: ClassVar[tuple[str, ...]] = ("encoder", "mlm_head", "pooler", "pair_head")
 

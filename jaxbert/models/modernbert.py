@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from jaxbert.errors import UserError
+from jaxbert.models import neighbour_init
 from jaxbert.models.attention import attend
 from jaxbert.models.dropout import Dropout
 from jaxbert.models.heads import Classifier, TiedOutput
@@ -63,6 +64,7 @@ class ModernBertConfig(NetworkConfig):
     """And in the others."""
     pooling: Literal["mean", "cls"] = "mean"
     """What a text is classified from."""
+    neighbour_init: bool = False
 
     parts: ClassVar[tuple[str, ...]] = ("encoder", "mlm_head")
     text_head = TextHead("gelu")
@@ -80,6 +82,12 @@ class ModernBertConfig(NetworkConfig):
     def is_global(self, layer: int) -> bool:
         return layer % self.global_every == 0
 
+    def rotary_base(self, is_global: bool) -> float:
+        return self.global_rotary_base if is_global else self.local_rotary_base
+
+    def continued(self) -> Self:
+        return self.model_copy(update={"neighbour_init": False})
+
     def encoder(self, speed: SpeedConfig) -> nn.Module:
         return Encoder(self, speed)
 
@@ -87,7 +95,11 @@ class ModernBertConfig(NetworkConfig):
         return Head(self, speed, outputs)
 
     def init_encoder(self, key: jax.Array) -> Params:
-        return self.encoder(SpeedConfig()).init(key, jnp.zeros((1, 1), jnp.int32))["params"]
+        boxed = self.encoder(SpeedConfig()).init(key, jnp.zeros((1, 1), jnp.int32))["params"]
+        if not self.neighbour_init:
+            return boxed
+        bases = [self.rotary_base(self.is_global(layer)) for layer in range(self.num_layers)]
+        return nn.meta.replace_boxed(boxed, neighbour_init.start_rotary(nn.unbox(boxed), self.num_heads, bases))
 
     def init_parts(self, key: jax.Array) -> Params:
         encoder_key, head_key = jax.random.split(key)
@@ -140,7 +152,7 @@ class Block(nn.Module):
 
         projections = [config.linear(name, hidden, ("embed", "heads"), speed) for name in ("query", "key", "value")]
         query, key, value = (y.reshape(*x.shape[:2], config.num_heads, -1) for y in side_by_side(projections, normed))
-        base = config.global_rotary_base if self.is_global else config.local_rotary_base
+        base = config.rotary_base(self.is_global)
         query, key = rotated(query, positions, base), rotated(key, positions, base)
         if self.is_global:
             context = attend(query, key, value, sight, dropout, speed, columns)

@@ -7,11 +7,13 @@ from jaxbert.models.network import Ids
 from jaxbert.models.plain_attention import Heads
 
 
+def frequencies(width: int, base: float) -> np.ndarray:
+    return 1 / np.float32(base) ** (np.arange(0, width, 2, dtype=np.float32) / width)
+
+
 def rotated(x: Heads, positions: Ids, base: float) -> Heads:
     """Each dimension of a head's first half turns with its like in the second."""
-    width = x.shape[-1]
-    frequencies = 1 / np.float32(base) ** (np.arange(0, width, 2, dtype=np.float32) / width)
-    angles = positions[..., None, None].astype(jnp.float32) * frequencies
+    angles = positions[..., None, None].astype(jnp.float32) * frequencies(x.shape[-1], base)
     first, second = jnp.split(x.astype(jnp.float32), 2, axis=-1)
     cos, sin = jnp.cos(angles), jnp.sin(angles)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(x.dtype)

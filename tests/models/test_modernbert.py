@@ -1,12 +1,15 @@
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import transformers
 
 from jaxbert import UserError
 from jaxbert.hub.architectures import ARCHITECTURES
+from jaxbert.models import modernbert
 from jaxbert.models.local_attention import attend_nearby
-from jaxbert.models.network import apply
+from jaxbert.models.network import SpeedConfig, apply
 from jaxbert.runs.weights import open_weights
 from tests.building import Built
 from tests.oracles import assert_same_gradients, dense_labels, filled, longs
@@ -64,3 +67,22 @@ def test_a_release_in_the_new_form_gives_its_pattern_and_bases_or_is_refused(sto
         open_weights(tmp_path)
     with pytest.raises(UserError, match="rope_type=yarn"):
         ARCHITECTURES["modernbert"].read_config({"rope_parameters": {"full_attention": {"rope_type": "yarn"}}})
+
+
+def test_with_the_neighbour_init_half_the_heads_look_at_a_neighbour(monkeypatch):
+    shape = {"vocab_size": 500, "num_layers": 2, "hidden_size": 256, "num_heads": 4, "mlp_size": 64}
+    network, seen = modernbert.ModernBertConfig(**shape, neighbour_init=True), []
+    params = nn.unbox(jax.jit(network.init_encoder)(jax.random.key(0)))
+
+    def record(query, key, value, *_):
+        jax.debug.callback(seen.append, jax.nn.softmax(jnp.einsum("qhd,khd->hqk", query[0], key[0]) / 8))
+        return value
+
+    for kernel in ("attend", "attend_nearby"):
+        monkeypatch.setattr(modernbert, kernel, record)
+    ids = np.random.default_rng(0).integers(0, 500, (1, 64))
+    apply(network.encoder(SpeedConfig()), params, ids).block_until_ready()
+    for weights, offsets in zip(seen, [(-1, 1), (1, -1)], strict=True):
+        for head, offset in zip(weights, offsets, strict=False):
+            assert np.diagonal(head, offset).mean() > 0.7
+        assert weights[2:].max() < 0.1
