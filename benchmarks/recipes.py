@@ -1,11 +1,13 @@
 """The `fast` recipes beside the paper's: held-out loss by time, and SST-2. It resumes.
 
 Each recipe's results go into docs/fast.json as it ends, beside any that are there, and docs/fast.png is drawn anew.
+Delete that file to measure with another store or dtype.
 """
 
 import argparse
 import functools
 import json
+import re
 import statistics
 import time
 from pathlib import Path
@@ -34,20 +36,27 @@ PAPER = {
     "train.batch_size": 32,
     "train.seq_len": 128,
     "train.steps": 4690,  # 15M tokens without padding
-    "optimizer.learning_rate": 2e-3,
+    "optimizer.learning_rate": 1e-3,  # docs/measurements.md has the others tried
 }
 RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "roberta/fast": ("roberta/fast", {}),
     "modernbert/fast": ("modernbert/fast", {}),
     "the paper's, neighbour init": ("roberta/base", PAPER | {"model.neighbour_init": True}),
     "the paper's": ("roberta/base", PAPER),
+    "electra/fast, its generator": ("electra/fast", {}),
 }
+# Whatever the families' own settings differ in is given, so that only the pretraining differs.
 FINE_TUNING = {
     "train.steps": 600,
-    "train.buckets": 1,
-    "train.seq_len": 32,
+    "train.seq_len": 128,
     "optimizer.learning_rate": 3e-4,
+    "optimizer.schedule": "linear",
+    "optimizer.warmup_fraction": 0.06,
+    "optimizer.beta2": 0.98,
     "optimizer.weight_decay": 0.01,
+    "optimizer.decay_applies_to": "matrices",
+    "optimizer.layer_decay": 1,
+    "optimizer.clip_norm": 1.0,
     "model.dropout": 0.1,
     "model.attention_dropout": 0.1,
 }
@@ -56,7 +65,8 @@ _POINTS, _ROUNDS, _TIMED_STEPS = 6, 5, 2
 
 def trained(name: str, options: argparse.Namespace) -> dict[str, Any]:
     (recipe, overrides), speed = RECIPES[name], {"speed.dtype": options.dtype}
-    run, steps = options.out / str(list(RECIPES).index(name)), jaxbert.configs(recipe, overrides)["train"]["steps"]
+    run = options.out / options.dtype / re.sub(r"\W+", "-", name)
+    steps = jaxbert.configs(recipe, overrides)["train"]["steps"]
     kept = {"checkpoint.every": -(-steps // _POINTS), "checkpoint.keep": None, "evaluation.rows": 32}
     jaxbert.pretrain(recipe, options.data, run, overrides | speed | kept)
     tokens = {line["step"]: line["tokens"] for line in read_metrics(run) if line["split"] == "train"}
@@ -65,7 +75,6 @@ def trained(name: str, options: argparse.Namespace) -> dict[str, Any]:
     files = options.sst2 / "train.tsv", options.sst2 / "dev.tsv"
     tuned = jaxbert.finetune(run, "sst2", *files, f"{run}-sst2", FINE_TUNING | speed, seeds=3)
     return {
-        "dtype": options.dtype,
         "steps": points,
         "tokens": [tokens[step] for step in points],
         "masked_loss": [round(found["masked_loss"], 3) for found in scores],
@@ -130,13 +139,16 @@ def main() -> None:
     options = parser.parse_args()
     set_up_jax()
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    setting = {"dtype": options.dtype, "store": Store(options.data).fingerprint}
+    if others := [name for name, result in results.items() if not setting.items() <= result.items()]:
+        parser.error(f"{RESULTS} has {others[0]} from another store or dtype. Delete the file to start afresh.")
 
     def save() -> None:
         lines = (f"  {json.dumps(name)}: {json.dumps(result)}" for name, result in results.items())
         RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
     for name in options.only:
-        results[name] = trained(name, options)
+        results[name] = setting | trained(name, options)
         save()
     add_times(results, options)
     save()
