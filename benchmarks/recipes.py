@@ -1,7 +1,7 @@
 """The `fast` recipes beside the paper's: held-out loss by time, and SST-2. It resumes.
 
 Each recipe's results go into docs/fast.json as it ends, beside any that are there, and docs/fast.png is drawn anew.
-Delete that file to measure with another store or dtype.
+A result names the dtype it was trained in, and all are timed in `--dtype`. Delete the file to change the store.
 """
 
 import argparse
@@ -140,8 +140,8 @@ def main() -> None:
     set_up_jax()
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     setting = {"dtype": options.dtype, "store": Store(options.data).fingerprint}
-    if others := [name for name, result in results.items() if not setting.items() <= result.items()]:
-        parser.error(f"{RESULTS} has {others[0]} from another store or dtype. Delete the file to start afresh.")
+    if others := [name for name, result in results.items() if result["store"] != setting["store"]]:
+        parser.error(f"{RESULTS} has {others[0]} from another store. Delete the file to start afresh.")
 
     def save() -> None:
         lines = (f"  {json.dumps(name)}: {json.dumps(result)}" for name, result in results.items())
