@@ -1,4 +1,4 @@
-# The quickest way found to a good 4 x 256 RoBERTa on a CPU: 5.7M tokens, for vocabularies of about 8,192.
+# The quickest way found to a low loss for a 4 x 256 RoBERTa on a CPU: 5.7M tokens, for vocabularies of about 8,192.
 extends: roberta/base
 model:
   num_layers: 4
