@@ -1,28 +1,28 @@
 """On one GPU and with no network: times the recipes as shipped, checks the kernels, and races compiled `transformers`.
 
-Prints one JSON line for each result as it ends, the most wanted first, and stops at the time limit.
+A side's parts compile at once, which wants a dozen cores, and are then timed in turn. Each prints a line of JSON.
 """
 
 import argparse
 import functools
 import json
-import os
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import loky
+from unittest import mock
 
 from benchmarks.training import time_jaxbert, time_peer
+from benchmarks.turns import Measurement, in_turns
 from benchmarks.workload import Workload, store_of_long_documents
+
+Wait = Callable[[], None]
 
 # As they are shipped, but for the length of the rows where a recipe has two.
 RECIPES = [
     ["bert/base", "train.seq_len=128"],
-    ["roberta/fast-base"],
+    ["roberta/fast-base", "train.short_fraction=0"],
     ["roberta/large"],
     ["modernbert/base", "train.seq_len=1024"],
 ]
@@ -40,14 +40,23 @@ _NO_SEARCH = [
 REHEARSAL = [WORKLOADS[0]._replace(layers=1, hidden=64, rows=2, warmup=2, steps=2, device="cpu", loaders=1)]
 
 
-def time_recipe(recipe: str, *overrides: str) -> dict[str, Any]:
+def time_recipe(words: list[str], wait: Wait) -> dict[str, Any]:
     import jaxbert
+    from jaxbert.planning import timing
 
-    plan = jaxbert.plan(recipe, "here", [*overrides, *_NO_SEARCH])
-    return {name: plan[name] for name in ("chip", "tokens_per_second", "utilisation", "memory_gib", "notes")}
+    time_steps = timing._seconds_a_step
+
+    def in_turn(step: Any, batch: Any, accumulation: int, shape: Any) -> float:
+        step.compile(batch, accumulation)
+        wait()
+        return time_steps(step, batch, accumulation, shape)
+
+    with mock.patch.object(timing, "_seconds_a_step", in_turn):
+        plan = jaxbert.plan(words[0], "here", [*_NO_SEARCH, *words[1:]])
+    return {name: plan[name] for name in ("chip", "tokens_per_second", "utilisation", "memory_gib", "phases", "notes")}
 
 
-def check_kernels(is_rehearsal: bool) -> dict[str, Any]:
+def check_kernels(is_rehearsal: bool, wait: Wait) -> dict[str, Any]:
     import jax
 
     from jaxbert.layers.attention import fused, kernel_check
@@ -71,52 +80,54 @@ def check_kernels(is_rehearsal: bool) -> dict[str, Any]:
     return {"device": jax.devices()[0].device_kind, "kernel_errors": errors, "passed": passed}
 
 
-def results(data: Path, is_rehearsal: bool, deadline: float) -> Iterator[dict[str, Any]]:
-    def alone(function: Callable[..., Any], *arguments: Any) -> Any:
-        """Runs one part in a new process, which has all of the GPU's memory."""
-        pool = loky.ProcessPoolExecutor(1, env={"JAX_PLATFORMS": "cpu" if is_rehearsal else "cuda"})
-        try:
-            return pool.submit(function, *arguments).result(max(0, deadline - time.monotonic()))
-        finally:
-            pool.shutdown(kill_workers=True)
+def ours(data: Path, work: Workload, wait: Wait) -> dict[str, Any]:
+    return dict(zip(("tokens_per_second", "share_of_peak"), time_jaxbert(data, work, wait), strict=True))
 
-    def attempt(title: dict[str, str], measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        try:
-            return title | measure()
-        except Exception as error:  # one side's failure must not cost the other results
-            return title | {"passed": False, "error": repr(error)[:500]}
 
-    def ours(work: Workload) -> dict[str, Any]:
-        return dict(zip(("tokens_per_second", "share_of_peak"), alone(time_jaxbert, data, work), strict=True))
+def theirs(data: Path, work: Workload, wait: Wait) -> dict[str, Any]:
+    return {"tokens_per_second": time_peer("compiled_bert", data, work, wait)}
 
-    def theirs(work: Workload, our_rate: float | None) -> dict[str, Any]:
-        rate = alone(time_peer, "compiled_bert", data, work)
-        return {"tokens_per_second": rate, "jaxbert_over_this": our_rate and our_rate / rate}
 
-    def shipped(words: list[str]) -> dict[str, Any]:
-        return attempt({"recipe": " ".join(words)}, functools.partial(alone, time_recipe, *words))
-
-    recipes = [["bert/smoke"]] if is_rehearsal else RECIPES
-    yield from map(shipped, recipes[:2])
-    yield attempt({"check": "attention"}, functools.partial(alone, check_kernels, is_rehearsal))
+def of_jaxbert(data: Path, is_rehearsal: bool) -> dict[str, Measurement]:
+    found: dict[str, Measurement] = {"attention kernels": functools.partial(check_kernels, is_rehearsal)}
+    for words in [["bert/smoke"]] if is_rehearsal else RECIPES:
+        found[" ".join(words)] = functools.partial(time_recipe, words)
     for work in REHEARSAL if is_rehearsal else WORKLOADS:
-        yield (found := attempt({"training": str(work), "side": "jaxbert"}, functools.partial(ours, work)))
-        peer = functools.partial(theirs, work, found.get("tokens_per_second"))
-        yield attempt({"training": str(work), "side": "transformers, SDPA, torch.compile"}, peer)
-    yield from map(shipped, recipes[2:])
+        found[f"jaxbert: {work}"] = functools.partial(ours, data, work)
+        if work.attention_dropout and not is_rehearsal:
+            fused = work._replace(attention="fused_dropout")
+            found[f"jaxbert: {fused}"] = functools.partial(ours, data, fused)
+    return found
+
+
+def of_transformers(data: Path, is_rehearsal: bool) -> dict[str, Measurement]:
+    return {
+        f"transformers with SDPA and torch.compile: {work}": functools.partial(theirs, data, work)
+        for work in (REHEARSAL if is_rehearsal else WORKLOADS)
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="a tiny shape, for a CPU")
-    parser.add_argument("--seconds", type=int, default=570, help="the time limit")
+    parser.add_argument("--seconds", type=int, default=420, help="the time limit for each side")
+    parser.add_argument("--only", default="", metavar="TEXT", help="run the parts whose names have this in them")
     options = parser.parse_args()
-    deadline, passed = time.monotonic() + options.seconds, True
+    passed = True
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(JAXBERT_CACHE=f"{scratch}/cache", HF_HUB_OFFLINE="1")
-        for result in results(store_of_long_documents(Path(scratch, "data")), options.rehearse, deadline):
-            print(json.dumps(result), flush=True)
-            passed &= result.get("passed", True)
+        environment = {
+            "JAX_PLATFORMS": "cpu" if options.rehearse else "cuda",
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "JAXBERT_CACHE": f"{scratch}/cache",
+            "HF_HUB_OFFLINE": "1",
+        }
+        data = store_of_long_documents(Path(scratch, "data"))
+        # PyTorch holds a step's memory while it compiles, which leaves no room for the other side.
+        for side in (of_jaxbert, of_transformers):
+            chosen = {name: part for name, part in side(data, options.rehearse).items() if options.only in name}
+            for name, result in in_turns(chosen, environment, options.seconds):
+                print(json.dumps({"name": name} | result), flush=True)
+                passed &= result.get("passed", True)
     sys.exit(not passed)
 
 

@@ -103,8 +103,11 @@ def xlnet(work: Workload, vocab_size: int) -> Peer:
     return model, loss
 
 
-def tokens_per_second(peer: str, data: Path, work: Workload) -> float:
-    """Returns the real tokens a second of `peer`, which names one of the functions above."""
+def tokens_per_second(peer: str, data: Path, work: Workload, wait: Callable[[], None]) -> float:
+    """Returns the real tokens a second of `peer`, which names one of the functions above.
+
+    `wait` is called after the first step, which compiles.
+    """
     store, device = Store(data), work.device
     model, loss = globals()[peer](work, store.tokenizer.size)
     optimizer = torch.optim.AdamW(model.to(device).train().parameters(), 1e-4, fused=True)
@@ -117,6 +120,10 @@ def tokens_per_second(peer: str, data: Path, work: Workload) -> float:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
+        if step == 1:
+            del value
+            torch.cuda.empty_cache()
+            wait()
         if step == work.warmup:
             next(model.parameters()).sum().item()  # waits for the device
             start, tokens = time.perf_counter(), 0

@@ -6,9 +6,10 @@ Each side has a process of its own, and they take turns.
 import contextlib
 import statistics
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import loky
 
@@ -67,12 +68,22 @@ def _environment(side: str) -> dict[str, str]:
     return {"JAX_PLATFORMS": "cpu"} | (keeping if side.endswith("keeping memory") else {})
 
 
-def time_jaxbert(data: Path, work: Workload) -> tuple[float, float]:
-    """Returns what a real run logs after its warmup: tokens a second, and the share of the device's peak."""
+def time_jaxbert(data: Path, work: Workload, wait: Callable[[], None] = lambda: None) -> tuple[float, float]:
+    """Returns what a real run logs after its warmup: tokens a second, and the share of the device's peak.
+
+    `wait` is called once the step is compiled, and before the weights take any memory.
+    """
     from jaxbert.cli.cluster import set_up_jax
 
     set_up_jax()
-    from jaxbert.training.metrics_log import read_metrics
+    from jaxbert.jobs.trainer import Trainer
+    from jaxbert.training.loop import Loop
+
+    lines, train_stage = [], Trainer._train_stage
+
+    def train_in_turn(*arguments: Any) -> None:
+        wait()
+        train_stage(*arguments)
 
     overrides = _LIKE_THE_PEER[work.system] | {
         "model.num_layers": work.layers,
@@ -84,6 +95,7 @@ def time_jaxbert(data: Path, work: Workload) -> tuple[float, float]:
         "model.attention_dropout": work.attention_dropout,
         "mesh.data": 1,
         "speed.dtype": work.dtype,
+        "speed.attention": work.attention,
         "optimizer.clip_norm": 1.0,
         "train.batch_size": work.rows,
         "train.seq_len": work.seq_len,
@@ -91,14 +103,19 @@ def time_jaxbert(data: Path, work: Workload) -> tuple[float, float]:
         "train.steps": work.warmup + work.steps,
         "train.log_every": work.warmup,
     }
-    with tempfile.TemporaryDirectory() as folder:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(Trainer, "_train_stage", train_in_turn),
+        mock.patch.object(Loop, "_record", lambda loop, step, split, values: lines.append(values)),
+        mock.patch.object(Loop, "_save"),  # the last step's checkpoint is not timed, and would keep the device busy
+    ):
         jaxbert.pretrain(f"{work.system}/base", data, folder, overrides)
-        warm, *_, last = read_metrics(Path(folder))
+    warm, *_, last = lines
     rate = (last["tokens"] - warm["tokens"]) / (last["seconds"] - warm["seconds"])
     return rate, last["utilisation"] * rate / last["tokens_per_second"]
 
 
-def time_peer(peer: str, data: Path, work: Workload) -> float:
+def time_peer(peer: str, data: Path, work: Workload, wait: Callable[[], None] = lambda: None) -> float:
     from benchmarks import peers  # only the peer's process imports PyTorch
 
-    return peers.tokens_per_second(peer, data, work)
+    return peers.tokens_per_second(peer, data, work, wait)

@@ -3,7 +3,8 @@ import os
 from pathlib import Path
 
 # Set before JAX starts. Subprocesses inherit them.
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_PLATFORMS"] = PLATFORM = os.environ.get("JAXBERT_TEST_PLATFORM", "cpu")
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the workers and their subprocesses share a GPU
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["NO_GCE_CHECK"] = "true"
@@ -17,7 +18,7 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "jax")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 # Tiny models take longer to optimise than to run.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" if PLATFORM == "cpu" else "--xla_gpu_autotune_level=0"
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # a flag that XLA does not know is fatal
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
@@ -25,8 +26,29 @@ import pytest
 
 import jaxbert
 from jaxbert.data.store import Store
+from jaxbert.layers.network import PLANNED_PLATFORM, SpeedConfig
 from tests import corpora
 from tests.tiny import TINY
+
+if PLATFORM != "cpu":
+    _usual_dtype = SpeedConfig.compute_dtype.fget
+
+    # The tolerances are float32's. A test of bfloat16 asks for it, or names the platform that it compiles for.
+    @property
+    def _float32_unless_asked(speed):
+        is_asked = speed.dtype != "auto" or PLANNED_PLATFORM.get()
+        return _usual_dtype(speed if is_asked else SpeedConfig(dtype="float32"))
+
+    SpeedConfig.compute_dtype = _float32_unless_asked
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call():
+        try:
+            return (yield)
+        except jaxbert.UserError as error:
+            if "devices, and JAX finds" in str(error):
+                pytest.skip("It needs more devices than there are.")
+            raise
 
 
 @pytest.fixture(scope="session", autouse=True)

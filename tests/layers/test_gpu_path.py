@@ -60,9 +60,10 @@ def test_a_gpu_multiplies_no_float32_going_back_from_float32_logits():
     ],
 )
 def test_a_gpus_bfloat16_gradients_are_close_to_a_cpus_float32_ones(store, monkeypatch, recipe, overrides):
-    """With the same dropout masks. JAX's own attention stands in for cuDNN's."""
+    """With the same dropout masks. Without a GPU, JAX's own attention stands in for cuDNN's."""
     attention = jax.nn.dot_product_attention
-    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *x, implementation, **rest: attention(*x, **rest))
+    if jax.default_backend() != "gpu":
+        monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *x, implementation, **rest: attention(*x, **rest))
     monkeypatch.setitem(fused.PLANNED, "cuDNN", fused.cudnn)
 
     def gradients(platform):

@@ -12,6 +12,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
 from jaxbert.hardware.mesh import Mesh
+from jaxbert.layers.network import platform
 
 MOMENTUM = 0.95
 _ROUNDS = 5
@@ -30,8 +31,11 @@ def direction(stack: Float[Array, "layers inputs *outputs"], dtype: Any, mesh: M
     is_tall = matrices.shape[1] > matrices.shape[2]
 
     def orthogonalise(matrices: Array) -> Array:
-        # A layer at a time, which bounds the memory and is quicker on a CPU than batched products.
-        return jax.lax.map(lambda x: _orthogonal(x.T, dtype).T if is_tall else _orthogonal(x, dtype), matrices)
+        def one_layer(x: Array) -> Array:
+            return _orthogonal(x.T, dtype).T if is_tall else _orthogonal(x, dtype)
+
+        # One layer's products are too small to fill a GPU. A CPU is quicker with a layer at a time.
+        return jax.vmap(one_layer)(matrices) if platform() == "gpu" else jax.lax.map(one_layer, matrices)
 
     found = _shared_out(orthogonalise, matrices, mesh) if mesh and mesh.replicas > 1 else orthogonalise(matrices)
     return _ADAM_RMS * math.sqrt(max(matrices.shape[1:])) * found.astype(jnp.float32).reshape(stack.shape)
@@ -65,4 +69,4 @@ def _orthogonal(wide: Float[Array, "short long"], dtype: Any) -> Array:
         return (_LINEAR * x.astype(jnp.float32) + matmul(polynomial.astype(dtype), x)).astype(dtype)
 
     start = (wide / (jnp.linalg.norm(wide) + 1e-8)).astype(dtype)
-    return jax.lax.fori_loop(0, _ROUNDS, newton_schulz, start)
+    return jax.lax.fori_loop(0, _ROUNDS, newton_schulz, start, unroll=platform() == "gpu")
