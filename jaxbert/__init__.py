@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Model": "jaxbert.model",
     "UserError": "jaxbert.errors",
+    "compare": "jaxbert.commands.compare",
     "configs": "jaxbert.commands.configs",
     "demo": "jaxbert.commands.demo",
     "distill": "jaxbert.commands.distill",

@@ -19,6 +19,7 @@ from jaxbert.layers.network import EncoderInput, Params, SpeedConfig
 from jaxbert.layers.task_heads import Head
 from jaxbert.runs.task_model import predictor_for, task_of, usual_length
 from jaxbert.runs.weights import Weights
+from jaxbert.scoring.pseudo_likelihood import SentenceScorer
 from jaxbert.storage import PathLike
 from jaxbert.tasks.base import Task
 from jaxbert.tasks.examples import Examples, as_text
@@ -95,6 +96,25 @@ class Model:
             ]
             for scores in odds / odds.sum(axis=-1, keepdims=True)
         ]
+
+    def pseudo_log_likelihood(self, sentences: str | Sequence[str]) -> Any:
+        """Returns how likely the model finds each sentence, in nats: an array, or a number for one string.
+
+        Each token is masked in turn, and the log-probabilities of the true tokens are added up.
+
+        Args:
+            sentences: One text or a list. None may be longer than the model takes.
+        """
+        if isinstance(sentences, str):
+            return float(self.pseudo_log_likelihood([sentences])[0])
+        _require_a_list(sentences)
+        texts = [as_text(text, f"Input {number}").strip() for number, text in enumerate(sentences, 1)]
+        return self._scorer(self._current_weights().params, texts)
+
+    @functools.cached_property
+    def _scorer(self) -> SentenceScorer:
+        mesh = Mesh(MeshConfig(), jax.local_devices()[:1])
+        return SentenceScorer(self._weights.network, self._weights.tokenizer, self._speed, mesh, _BATCH_SIZE)
 
     def predict(self, inputs: str | Sequence[Any]) -> Any:
         """Returns a fine-tuned model's prediction for each of `inputs`, or for one string.

@@ -3,7 +3,8 @@ import os
 from pathlib import Path
 
 # Set before JAX starts. Subprocesses inherit them.
-os.environ["JAX_PLATFORMS"] = PLATFORM = os.environ.get("JAXBERT_TEST_PLATFORM", "cpu")
+PLATFORM = os.environ.get("JAXBERT_TEST_PLATFORM", "cpu")
+os.environ["JAX_PLATFORMS"] = "cpu" if PLATFORM == "cpu" else f"{PLATFORM},cpu"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the workers and their subprocesses share a GPU
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
@@ -22,6 +23,7 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" if PLATFORM == "c
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # a flag that XLA does not know is fatal
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
+import jax
 import pytest
 
 import jaxbert
@@ -31,6 +33,7 @@ from tests import corpora
 from tests.tiny import TINY
 
 if PLATFORM != "cpu":
+    jax.config.update("jax_default_matmul_precision", "highest")
     _usual_dtype = SpeedConfig.compute_dtype.fget
 
     # The tolerances are float32's. A test of bfloat16 asks for it, or names the platform that it compiles for.

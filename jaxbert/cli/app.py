@@ -40,8 +40,14 @@ def _option(name: str, help_text: str) -> Any:
     return typer.Option(metavar=name, help=help_text)
 
 
+def _task_option(help_text: str) -> Any:
+    # The flag is spelled out, since Typer 0.27 would make --TASK of an option whose value has its name.
+    return typer.Option("--task", metavar="TASK", help=help_text)
+
+
 Config = Annotated[str, _argument("CONFIG", "A name such as roberta/base, or a YAML file.")]
 Model = Annotated[str, _argument("MODEL", "A run folder, RUN@STEP, RUN@best, a Hugging Face folder or a hub id.")]
+Models = Annotated[list[str], _argument("MODEL... [KEY=VALUE]...", "Models or checkpoints, and changes to the config.")]
 Overrides = Annotated[list[str] | None, _argument("[KEY=VALUE]...", "Changes to the config.")]
 _DATA = _option("FOLDER[=WEIGHT]", "A folder that `jaxbert prepare` wrote. Repeat it to mix several.")
 Data = Annotated[list[str], _DATA]
@@ -51,6 +57,7 @@ SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out rows that c
 Encoding = Annotated[str, _option("NAME", "The encoding of the files.")]
 Seeds = Annotated[int, _option("N", "Train N times with different seeds, and report the median.")]
 _TASKS = "classification, regression, tagging, squad, or a GLUE task such as sst2."
+_YARDSTICKS = "Without fine-tuning: minimal-pairs, similarity or retrieval."
 Profile = Annotated[bool, typer.Option("--profile", help="Trace a few steps into RUN/profile.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 
@@ -159,7 +166,7 @@ def pretrain(
 @on_many_hosts
 def finetune(
     model: Model,
-    task: Annotated[str, _option("TASK", _TASKS)],
+    task: Annotated[str, _task_option(_TASKS)],
     train: Annotated[str, _option("FILE", "The labelled examples to learn from.")],
     dev: Annotated[str, _option("FILE", "Labelled examples that choose the best checkpoint.")],
     out: Annotated[str, _option("RUN", "The run folder.")],
@@ -192,7 +199,7 @@ def distill(
     out: Annotated[str, _option("RUN", "The run folder.")],
     overrides: Overrides = None,
     data: Annotated[list[str] | None, _option("FOLDER[=WEIGHT]", "Text prepared with the teacher's tokenizer.")] = None,
-    task: Annotated[str | None, _option("TASK", _TASKS)] = None,
+    task: Annotated[str | None, _task_option(_TASKS)] = None,
     train: Annotated[str | None, _option("FILE", "The task's examples to learn from.")] = None,
     dev: Annotated[str | None, _option("FILE", "Labelled examples that choose the best checkpoint.")] = None,
     init: Annotated[str | None, _option("MODEL", "A student to start from, such as the general stage's.")] = None,
@@ -219,7 +226,7 @@ def evaluate(
     model: Model,
     overrides: Overrides = None,
     data: Annotated[list[str] | None, _DATA] = None,
-    task: Annotated[str | None, _option("TASK", f"{_TASKS} Default: the model's own.")] = None,
+    task: Annotated[str | None, _task_option(f"{_TASKS} {_YARDSTICKS} Default: the model's own.")] = None,
     dev: Annotated[str | None, _option("FILE", "Labelled examples.")] = None,
     text_field: TextFields = None,
     label_field: LabelField = None,
@@ -235,20 +242,40 @@ def evaluate(
 
 @app.command()
 @on_many_hosts
+def compare(
+    models: Models,
+    task: Annotated[str, _task_option(f"{_TASKS} {_YARDSTICKS}")],
+    dev: Annotated[str, _option("FILE", "The examples to score.")],
+    train: Annotated[str | None, _option("FILE", "The labelled examples to learn from.")] = None,
+    out: Annotated[str | None, _option("DIR", "The folder to write the runs in.")] = None,
+    text_field: TextFields = None,
+    label_field: LabelField = None,
+    encoding: Encoding = "utf-8",
+    skip_bad: SkipBad = False,
+    seeds: Annotated[int, _option("N", "Fine-tune each model N times with different seeds.")] = 3,
+    as_json: AsJson = False,
+) -> None:
+    """Show whether pretraining helped on a task, beside the untrained network. The same command again resumes."""
+    columns = {"text_field": text_field or (), "label_field": label_field, "encoding": encoding, "skip_bad": skip_bad}
+    names, overrides = _models_and_overrides(models)
+    _print(jaxbert.compare(names, task, train, dev, out, overrides, seeds=seeds, **columns), as_json, show.comparison)
+
+
+@app.command()
+@on_many_hosts
 def glue(
-    models: Annotated[
-        list[str], _argument("MODEL... [KEY=VALUE]...", "Models or checkpoints, and changes to the config.")
-    ],
+    models: Models,
     tasks_dir: Annotated[str, _option("DIR", "The folder of GLUE's tasks: CoLA, SST-2 and so on.")],
     out: Annotated[str, _option("DIR", "The folder to write the runs in.")],
     seeds: Seeds = 1,
     skip_bad: SkipBad = False,
+    untrained: Annotated[bool, typer.Option("--untrained", help="Add a row for each network untrained.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Fine-tune on each GLUE task and print one table. The same command again resumes."""
-    overrides = [word for word in models if "=" in word and not Path(word.rpartition("@")[0] or word).exists()]
-    names = [word for word in models if word not in overrides]
-    _print(jaxbert.glue(names, tasks_dir, out, overrides, seeds=seeds, skip_bad=skip_bad), as_json, show.glue)
+    names, overrides = _models_and_overrides(models)
+    result = jaxbert.glue(names, tasks_dir, out, overrides, seeds=seeds, skip_bad=skip_bad, untrained=untrained)
+    _print(result, as_json, show.glue)
 
 
 @app.command()
@@ -322,7 +349,7 @@ def plan(
     ] = None,
     init: Annotated[str | None, _option("MODEL", "The model to continue or to fine-tune.")] = None,
     teacher: Annotated[str | None, _option("MODEL", "For a student. Default: the shape of BERT-base.")] = None,
-    task: Annotated[str | None, _option("TASK", "Plan a run on a task. CONFIG may then be `finetune`.")] = None,
+    task: Annotated[str | None, _task_option("Plan a run on a task. CONFIG may then be `finetune`.")] = None,
     train: Annotated[str | None, _option("FILE", "The task's examples to learn from.")] = None,
     dev: Annotated[str | None, _option("FILE", "The task's examples to score.")] = None,
     text_field: TextFields = None,
@@ -359,6 +386,12 @@ def configs(
 ) -> None:
     """List the recipes, or print one with every key resolved."""
     _print(jaxbert.configs(config, overrides or ()), as_json, show.config if config else show.fields)
+
+
+def _models_and_overrides(words: list[str]) -> tuple[list[str], list[str]]:
+    """Splits the arguments of a command that takes several models. A folder's name may have = in it."""
+    overrides = [word for word in words if "=" in word and not Path(word.rpartition("@")[0] or word).exists()]
+    return [word for word in words if word not in overrides], overrides
 
 
 def _refuse_expanded_heldout(sources: list[str]) -> None:

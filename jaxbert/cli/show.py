@@ -3,6 +3,7 @@
 import codecs
 import json
 import shlex
+import statistics
 import sys
 from typing import Any
 
@@ -36,7 +37,10 @@ def config(sections: dict[str, Any]) -> None:
 
 def scores(values: dict[str, Any]) -> None:
     """Prints an evaluation, and compares its masked loss with the baseline."""
-    fields(values)
+    fields({name: value for name, value in values.items() if name != "paradigms"})
+    if paradigms := values.get("paradigms"):
+        _console.print()
+        _table(["paradigm", "accuracy"], [[name, f"{accuracy:.3f}"] for name, accuracy in paradigms.items()])
     if values.get("masked_loss") is not None:
         gain = values["unigram_loss"] - values["masked_loss"]
         side = "under" if gain > 0 else "over"
@@ -63,6 +67,36 @@ def seeds(result: dict[str, Any]) -> None:
     fields({name: result[name] for name in ("lost_share", "tokens_per_word", "leaked_examples")})
     _console.print(f"{result['task']}: the best checkpoint on {result['examples']:,} dev examples")
     _table(["seed", *names, "step", "model"], rows)
+
+
+def comparison(models: list[dict[str, Any]]) -> None:
+    """Prints a row for each model, with its score and its gain over the same network untrained."""
+
+    def with_interval(value: float | None, ends: list[float] | None, sign: str = "") -> str:
+        doubt = f" ± {(ends[1] - ends[0]) / 2:.3f}" if ends else ""
+        return "" if value is None else f"{value:{sign}.3f}{doubt}"
+
+    def verdict(ends: list[float] | None) -> str:
+        return "" if not ends else "yes" if ends[0] > 0 else "no, it is worse" if ends[1] < 0 else "not shown"
+
+    def seeds_of(model: dict[str, Any]) -> str:
+        runs = model["details"].get("runs", [])
+        means = (statistics.mean(run[name] for name in model["metrics"]) for run in runs)
+        return " ".join(f"{mean:.3f}{'!' if run['failed'] else ''}" for mean, run in zip(means, runs, strict=True))
+
+    rows = [
+        [
+            model["model"],
+            with_interval(model["score"], model["interval"]),
+            with_interval(model["gain"], model["gain_interval"], sign="+"),
+            verdict(model["gain_interval"]),
+            seeds_of(model),
+        ]
+        for model in models
+    ]
+    _table(["model", " and ".join(models[0]["metrics"]), "gain", "helped", "seeds" if rows[0][-1] else ""], rows)
+    note = "± is a 95% interval, over the dev examples and any seeds. The gain is over the same network untrained."
+    _console.print(note + (" ! marks a seed that failed." if any("!" in row[-1] for row in rows) else ""), style="dim")
 
 
 def glue(models: list[dict[str, Any]]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxbert.commands.predict import evaluate_task
+from jaxbert.commands.yardsticks import evaluate_on, read_yardstick
 from jaxbert.config.pretraining_config import check_rows_fit
 from jaxbert.config.recipes import Overrides, merged, read_overrides
 from jaxbert.config.sections import parse_sections
@@ -78,12 +79,14 @@ def evaluate(
     if data is not None or dev is None:
         raise UserError("Give --data DATA to score a pretrained model, or --task TASK --dev FILE for a fine-tuned one.")
     options = file_options(text_field, label_field, encoding, skip_bad)
+    if yardstick := read_yardstick(task, dev, options):
+        return evaluate_on(open_weights(model), yardstick, overrides)
     return evaluate_task(open_weights(model), task, find_table(dev, DEV), options, overrides)
 
 
 def evaluation_settings(weights: Weights, overrides: Overrides) -> dict[str, Any]:
     """Returns the validated config sections for scoring a model on held-out text."""
-    recipe = _yardstick(weights)
+    recipe = _scoring_objective(weights)
     defaults: Sections = {name: dict(section) for name, section in (recipe.evaluation_settings or {}).items()}
     defaults["train"] = {"seq_len": min(_SEQ_LEN, weights.trained_length)}
     return parse_sections(_SECTIONS, merged(defaults, read_overrides(overrides)))
@@ -93,7 +96,7 @@ def score_heldout_text(weights: Weights, store: Data, overrides: Overrides) -> d
     """Returns a model's scores on a store's held-out text, with the same masks for every model."""
     changes = read_overrides(overrides)
     weights.require_tokenizer_of(store)
-    recipe = _yardstick(weights)
+    recipe = _scoring_objective(weights)
     rows, masking, batch, mesh_config, speed, limit = evaluation_settings(weights, overrides).values()
     recipe.check_settings(weights.network, rows, masking)
     if rows.bidirectional:
@@ -119,7 +122,7 @@ def score_heldout_text(weights: Weights, store: Data, overrides: Overrides) -> d
     return common | scores | {"targets": targets, "rows": heldout.count, "seq_len": batch.seq_len, "step": weights.step}
 
 
-def _yardstick(weights: Weights) -> ObjectiveConfig:
+def _scoring_objective(weights: Weights) -> ObjectiveConfig:
     """Returns the first objective that scores models and that this model has the parts for."""
     for kind in OBJECTIVES.values():
         if kind.evaluation_settings is not None and weights.params.keys() >= set(kind.parts):

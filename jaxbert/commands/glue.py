@@ -1,4 +1,4 @@
-"""`jaxbert glue`: every GLUE task that a folder holds, for each of several models."""
+"""`jaxbert glue`: compares several models on every GLUE task that a folder holds."""
 
 import re
 import statistics
@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxbert import console
-from jaxbert.commands.finetune import finetune_seeds
+from jaxbert.commands.compare import Contender, check_models, contenders, device_settings, fine_tuned, model_names
 from jaxbert.commands.predict import evaluate_task
-from jaxbert.config.recipes import Overrides, read_overrides
-from jaxbert.config.task_config import finetune_config
+from jaxbert.config.recipes import Overrides
 from jaxbert.errors import UserError
 from jaxbert.hardware import hosts
 from jaxbert.jobs.task_job import TaskFiles
-from jaxbert.runs.weights import Weights, open_weights
+from jaxbert.runs.weights import open_weights
 from jaxbert.storage import PathLike, any_path, local_path
 from jaxbert.tasks import TASKS, task_defaults
 from jaxbert.tasks.classification import Classification
@@ -30,6 +29,7 @@ def glue(
     *,
     seeds: int = 1,
     skip_bad: bool = False,
+    untrained: bool = False,
 ) -> list[dict[str, Any]]:
     """Fine-tunes each model on each GLUE task in a folder. The same call again resumes.
 
@@ -40,16 +40,16 @@ def glue(
         overrides: Changes to every run's config, as "key=value" strings or as a mapping.
         seeds: How many seeds to train with.
         skip_bad: Whether to leave out and count the rows that cannot be read, instead of stopping at the first.
+        untrained: Whether to add a row for each network untrained, as `compare` does.
 
     Returns:
-        A row for each model: its `scores` on the dev sets, their `mean`, and under `tasks` what `finetune` returned.
+        A row for each model: its `scores` on the dev sets, their `mean`, and under `tasks` what `finetune` returned,
+        with the 95% `interval` of the mean over the seeds.
     """
     hosts.join()
     options = FileOptions(skip_bad=skip_bad)
     folders = task_folders(local_path(tasks_dir))
-    names = list(models) if isinstance(models, Sequence) and not isinstance(models, str) else [models]
-    if not names:
-        raise UserError("Name one MODEL or more.")
+    names = model_names(models)
     # Every file and model is checked before hours are spent on the first.
     for name, folder in folders.items():
         task = TASKS[name].parse("task", task_defaults(name))
@@ -57,9 +57,9 @@ def glue(
             examples = task.read(folder / file, options, labelled=True)
             if isinstance(task, Classification):
                 task.label_ids(examples)
-    for model in names[1:]:
-        finetune_config(open_weights(model), next(iter(folders)), overrides)
-    return [_row(open_weights(model), folders, options, any_path(out), overrides, seeds) for model in names]
+    check_models(names, next(iter(folders)), overrides)
+    chosen = (contender for contender in contenders(names) if untrained or contender.control)
+    return [_row(contender, folders, options, any_path(out), overrides, seeds) for contender in chosen]
 
 
 def task_folders(root: Path) -> dict[str, Path]:
@@ -76,18 +76,14 @@ def task_folders(root: Path) -> dict[str, Path]:
 
 
 def _row(
-    weights: Weights, folders: dict[str, Path], options: FileOptions, out: Path, overrides: Overrides, seeds: int
+    contender: Contender, folders: dict[str, Path], options: FileOptions, out: Path, overrides: Overrides, seeds: int
 ) -> dict[str, Any]:
-    """Returns one model's row. Its folder is named after its weights, so a run that has trained on gets a new one."""
-    label = f"{weights.run.path}@{weights.step}" if weights.run else weights.name
-    out /= re.sub(r"[^\w.@-]", "_", Path(label).name) + f"-{weights.fingerprint[:8]}"
     results, scores = {}, {}
     for name, folder in folders.items():
-        console.say(f"\n{label} on {GLUE[name].folder}")
+        console.say(f"\n{contender.label} on {GLUE[name].folder}")
         dev, *others = (folder / file for file in GLUE[name].dev_files)
-        results[name] = result = finetune_seeds(
-            weights, TaskFiles(name, folder / "train.tsv", dev, options), out / name, overrides, seeds
-        )
+        files = TaskFiles(name, folder / "train.tsv", dev, options)
+        _, estimate, result = fine_tuned(contender.weights, files, contender.folder(out) / name, overrides, seeds)
         by_file = [
             result["runs"],
             *([_rescored(run["model"], other, options, overrides) for run in result["runs"]] for other in others),
@@ -95,11 +91,11 @@ def _row(
         medians = [
             statistics.median(statistics.mean(run[m] for m in GLUE[name].metrics) for run in runs) for runs in by_file
         ]
-        result["by_dev_file"] = dict(zip(GLUE[name].dev_files, medians, strict=True))
+        by_dev_file = dict(zip(GLUE[name].dev_files, medians, strict=True))
+        results[name] = result | {"by_dev_file": by_dev_file, "interval": estimate.interval()}
         scores[name] = statistics.mean(medians)
-    return {"model": label, "scores": scores, "mean": statistics.mean(scores.values()), "tasks": results}
+    return {"model": contender.label, "scores": scores, "mean": statistics.mean(scores.values()), "tasks": results}
 
 
 def _rescored(model: str, dev: Path, options: FileOptions, overrides: Overrides) -> dict[str, Any]:
-    devices = {name: section for name, section in read_overrides(overrides).items() if name in ("mesh", "speed")}
-    return evaluate_task(open_weights(model), None, dev, options, devices)
+    return evaluate_task(open_weights(model), None, dev, options, device_settings(overrides))

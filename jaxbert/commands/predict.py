@@ -49,7 +49,7 @@ def predict(
     task, batch, mesh, speed = task_settings(weights, None, overrides)
     examples = task.read(find_table(file, DEV), options, labelled=False)
     report_lost_text(task, weights.tokenizer, examples)
-    _require_alike(weights, examples, overrides)
+    require_alike(weights, examples, overrides)
     predictions, _ = predictor_for(weights, task, batch, Mesh(mesh), speed)(examples)
     return [{"row": row.number, **row.ids, **found} for row, found in zip(examples.rows, predictions, strict=True)]
 
@@ -63,7 +63,7 @@ def evaluate_task(
     if weights.task and not weights.task.settings:
         task = task.adopted(examples)
     lost_text = report_lost_text(task, weights.tokenizer, examples)
-    _require_alike(weights, examples, overrides)
+    require_alike(weights, examples, overrides)
     predictions, counts = predictor_for(weights, task, batch, Mesh(mesh), speed)(examples)
     scores = task.score(examples, predictions)
     for warning in task.warnings(scores):
@@ -71,7 +71,8 @@ def evaluate_task(
     return lost_text | {"task": task.name, "examples": len(examples.rows), **scores, **counts, "step": weights.step}
 
 
-def _require_alike(weights: Weights, examples: Examples, overrides: Overrides) -> None:
+def require_alike(weights: Weights, examples: Examples, overrides: Overrides) -> None:
+    """Raises a UserError unless every host has the same model, examples and overrides."""
     hosts.require_alike(
         lambda: {"the model": weights.fingerprint, "the data": examples.fingerprint(), **read_overrides(overrides)}
     )

@@ -14,6 +14,7 @@ from jaxbert.data.store import Data
 from jaxbert.errors import UserError
 from jaxbert.jobs.branching import Branch
 from jaxbert.jobs.job import Job
+from jaxbert.jobs.probes import probes_of
 from jaxbert.jobs.resuming import Identity
 from jaxbert.jobs.starting_model import StartingModel, continued_network
 from jaxbert.layers.network import NetworkConfig, Params, SpeedConfig
@@ -73,7 +74,8 @@ class TextJob(Job):
             )
         every = config.evaluation.every
         stage = Stage(self.objective, feed, heldout, train, config.optimizer, every, description, self.frozen())
-        return [dataclasses.replace(stage, heldout_name=f"{config.evaluation.rows} rows")]
+        probes = probes_of(config, config.model.template(self.tokenizer)) if store else []
+        return [dataclasses.replace(stage, heldout_name=f"{config.evaluation.rows} rows", probes=probes)]
 
     def frozen(self) -> Params:
         """Returns the parameters that the objective reads but does not train."""

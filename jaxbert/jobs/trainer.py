@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxbert import console
 from jaxbert.hardware import hosts
-from jaxbert.hardware.limits import explaining_out_of_memory, peak_flops
+from jaxbert.hardware.limits import explaining_out_of_memory
 from jaxbert.hardware.mesh import Mesh
 from jaxbert.jobs.job import Job
 from jaxbert.jobs.recovery import Restored, rescore, restore_latest
@@ -65,8 +65,6 @@ class Trainer:
                 console.say(f"{run.path} has already finished its steps up to {stages[-1].last_step:,}.")
                 return
             self._compile(stages, start, run, earlier)
-            # The peak is timed once and remembered. Later, the trackers' threads would be starting up and lower it.
-            peak_flops(mesh.device)
             for stage in stages:
                 if start < stage.last_step:
                     self._train_stage(job, stage, run, config.checkpoint, restored, profile)
@@ -125,13 +123,13 @@ class Trainer:
 
 
 def last_lines(job: Job, run: RunFolder) -> dict[str, Any]:
-    """Returns a finished run's `step`, and the last `train` and `heldout` lines of its log."""
+    """Returns a finished run's `step`, and the last `train`, `heldout` and any `probes` lines of its log."""
     last = {line["split"]: line for line in read_metrics(run.path)}
-    return {"step": job.stages[-1].last_step, "train": last.get("train"), "heldout": last.get("heldout")}
+    return {"step": job.stages[-1].last_step, "train": None, "heldout": None} | last
 
 
 def _loss_at_step_0(run: RunFolder) -> float | None:
-    return next((line["loss"] for line in read_metrics(run.path) if line["step"] == 0), None)
+    return next((line.get("loss") for line in read_metrics(run.path) if line["step"] == 0), None)
 
 
 def _recorded_accumulations(manifest: Mapping[str, Any], number: int, stage: Stage) -> dict[str, int]:

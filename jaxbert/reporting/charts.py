@@ -19,10 +19,11 @@ _MOST_MARKERS = 40
 
 
 def metric_names(logs: Sequence[Log]) -> list[str]:
-    """Returns the metrics to draw, with the losses first and the throughput last."""
+    """Returns the metrics to draw, with any probes and the losses first, and the throughput last."""
     found = dict.fromkeys(name for log in logs for line in log for name in line if name not in _UNDRAWN)
     own = [name for name in found if name not in _FIRST + _LAST]
-    return [name for name in (*_FIRST, *own, *_LAST) if name in found]
+    probes = [name for log in logs for line in log if line["split"] == "probes" for name in line]
+    return [name for name in dict.fromkeys((*probes, *_FIRST, *own, *_LAST)) if name in found]
 
 
 def curve(log: Log, split: str, name: str, axis: str) -> list[tuple[float, float]]:
@@ -42,7 +43,8 @@ def chart(logs: Sequence[Log], name: str, axis: str) -> str:
     plot, longest = figure.add_subplot(), max(line.get(axis, 0) for log in logs for line in log)
     unit, size = next(pair for pair in _UNITS[axis] if longest >= 3 * pair[1] or pair[1] == 1)
     for log, colour in zip(logs, COLOURS, strict=False):
-        train, heldout = (curve(log, split, name, axis) for split in ("train", "heldout"))
+        train, heldout, probes = (curve(log, split, name, axis) for split in ("train", "heldout", "probes"))
+        heldout += probes
         baseline = curve(log, "heldout" if heldout else "train", "unigram_loss", axis) if name == "masked_loss" else []
         styles: list[tuple[Any, dict[str, Any]]] = [
             (train, {"linewidth": 1.2, "alpha": 0.35 if heldout else 1, "marker": "." if len(train) == 1 else ""}),

@@ -45,7 +45,7 @@ def _sources(manifest: dict[str, Any]) -> dict[str, str]:
 
 def _overview(run: RunFolder, log: charts.Log, colour: str) -> dict[str, Any]:
     manifest, last = run.manifest(), {line["split"]: line for line in log}
-    train = last.get("train", {})
+    train, scores = last.get("train", {}), last.get("probes", {}) | last.get("heldout", {})
     return {
         "name": str(run.path),
         "colour": colour,
@@ -55,7 +55,7 @@ def _overview(run: RunFolder, log: charts.Log, colour: str) -> dict[str, Any]:
         "steps": None if "task" in manifest["config"] else manifest["config"]["train"]["steps"],
         "tokens": train.get("tokens", 0),
         "time": datetime.timedelta(seconds=round(train.get("seconds", 0))),
-        "heldout": {name: value for name, value in last.get("heldout", {}).items() if isinstance(value, float)},
+        "heldout": {name: value for name, value in scores.items() if isinstance(value, float)},
         "warnings": read_metrics(run.path, WARNINGS),
         **_predictions(run),
     }

@@ -1,5 +1,6 @@
 """The fine-tuning tasks by name. Each has one file, with its features, loss, decoding and metrics."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,16 +20,23 @@ TASKS.register("tagging", Tagging)
 TASKS.register("squad", Squad)
 for _name, _entry in GLUE.items():
     TASKS.register(_name, _entry.task)
+ONLY_SCORED = ("minimal-pairs", "similarity", "retrieval")  # `evaluate` has these too, for models without a task's head
 
 
 def task_name(spelling: Any) -> str:
     """Returns the registered name of a task, whatever its case and hyphens: SST-2 is sst2."""
-    plain_names = {name.lower().replace("-", ""): name for name in TASKS}
-    name = str(spelling).lower().replace("-", "")
-    name = plain_names.get(name, name)
-    if name not in TASKS:
-        raise UserError(f"Unknown task {spelling}. {suggestion(name, TASKS)}")
-    return name
+    if name := next((name for name in TASKS if is_spelling_of(spelling, name)), None):
+        return name
+    if any(is_spelling_of(spelling, name) for name in ONLY_SCORED):
+        raise UserError(
+            f"{spelling} is a task to score, and not to train on. Use `jaxbert evaluate --task {spelling}`."
+        )
+    raise UserError(f"Unknown task {spelling}. {suggestion(str(spelling).lower(), [*TASKS, *ONLY_SCORED])}")
+
+
+def is_spelling_of(spelling: Any, name: str) -> bool:
+    """Returns whether the two name one task, whatever their case, hyphens and underscores."""
+    return re.sub("[-_]", "", str(spelling).lower()) == re.sub("[-_]", "", name.lower())
 
 
 def task_defaults(name: str) -> Mapping[str, Any]:

@@ -98,6 +98,13 @@ class BadRows:
             return []
 
 
+def as_filled_text(value: Any, place: str) -> str:
+    """Returns a cell as text without the spaces around it, and refuses an empty one."""
+    if not (text := as_text(value, place).strip()):
+        raise UserError(f"{place} is empty. Give it a text, or remove the row.")
+    return text
+
+
 def as_text(value: Any, place: str) -> str:
     """Returns a cell as text. A number is taken as it is written, and half of a UTF-16 pair is refused."""
     value = None if isinstance(value, float) and math.isnan(value) else value  # a data frame's empty cell

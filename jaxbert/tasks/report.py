@@ -1,6 +1,7 @@
 """Says what was cut, mended, lost or left out of a task's files, and what they have in common."""
 
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 from jaxbert import console
@@ -32,10 +33,15 @@ _LEAK_WARNING_SHARE = 0.005
 
 def report_counts(data: Encoded, seq_len: int) -> None:
     """Warns of each kind of fault that reading and encoding have counted."""
-    for name, count in data.counts.items():
+    warn_of_counts(data.examples.source, data.counts, seq_len)
+
+
+def warn_of_counts(source: str, counts: Mapping[str, int], seq_len: int | None = None) -> None:
+    """Warns of each of a file's counts that is not zero."""
+    for name, count in counts.items():
         if count:
             meaning = _MEANINGS.get(name, name.replace("_", " "))  # a plugin's task may count other things
-            console.warn(f"{data.examples.source}: {meaning.format(seq_len=seq_len)}: {count:,}.")
+            console.warn(f"{source}: {meaning.format(seq_len=seq_len)}: {count:,}.")
 
 
 def report_lost_text(task: Task, tokenizer: Tokenizer, *files: Examples) -> dict[str, Any]:

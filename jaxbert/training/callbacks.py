@@ -18,7 +18,7 @@ class Callback:
         """Is called after each step. The next step reuses the parameters' memory, so copy what you want to keep."""
 
     def on_metrics(self, step: int, split: str, values: Mapping[str, float]) -> None:
-        """Is called with each line of metrics. `split` is "train" or "heldout"."""
+        """Is called with each line of metrics. `split` is "train", "heldout" or "probes"."""
 
     def on_warning(self, step: int, message: str) -> None:
         """Is called with each warning about the run's health."""

@@ -26,6 +26,12 @@ class EvaluationConfig(HeldoutConfig):
 
     every: PositiveInt = 1000
     """The number of steps between evaluations. Every planned checkpoint is evaluated as well."""
+    minimal_pairs: str | None = None
+    """A file of good and bad sentences, which every evaluation [scores too](quality.md#probes-during-pretraining)."""
+    probe: str | None = None
+    """A labelled file. Every evaluation fits a linear layer on the encoder's states for it, and scores that."""
+    probe_task: str = "classification"
+    """The task of that file: `classification`, `regression` or `tagging`."""
 
 
 class Evaluator:

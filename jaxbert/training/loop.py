@@ -18,7 +18,6 @@ import numpy as np
 from jaxbert import console, watchdog
 from jaxbert.hardware import hosts, profiling
 from jaxbert.hardware.allocator import keeping_freed_memory
-from jaxbert.hardware.limits import peak_flops
 from jaxbert.training import callbacks
 from jaxbert.training.checkpoint_writer import CheckpointWriter
 from jaxbert.training.health import Health
@@ -81,13 +80,12 @@ class Loop:
         self._caught = caught
         self._callbacks = callbacks.attached()
         self._health = Health(self._objective.weights, self._warn, first_loss)
-        self._step_pace, self._evaluation_pace = watchdog.Pace(), watchdog.Pace()
+        self._step_pace, self._evaluation_pace, self._probe_pace = watchdog.Pace(), watchdog.Pace(), watchdog.Pace()
         self._interval = _Interval()
         self._as_votes = functools.cache(self._mesh.votes)
         self._earlier_vote: Any = _Request.CONTINUE
         # The real tokens and the seconds of training so far, over all resumes.
         self._spent = {name: progress.get(name, 0) for name in ("tokens", "seconds")}
-        self._peak_flops = peak_flops(self._mesh.device) * self._mesh.size
 
     def run(self, state: State, start: int, saving: CheckpointConfig, trace_folder: Path | None = None) -> None:
         """Trains from step `start` until the stage's last step, or until any host receives a signal."""
@@ -143,17 +141,23 @@ class Loop:
         return request
 
     def evaluate(self, state: State, step: int) -> dict[str, float]:
-        """Scores the held-out rows, logs the metrics and returns them. Without such rows it returns nothing."""
+        """Scores the held-out rows and any probes, logs the metrics, and returns those of the held-out rows."""
+        values = self._score_heldout_rows(state, step)
+        if self._compiled.probes:
+            with self._probe_pace.limited("scoring the probes"):
+                scores = {name: score for probe in self._compiled.probes for name, score in probe(state.params).items()}
+            _show_scores("probes", step, scores)
+            self._record(step, "probes", scores)
+        return values
+
+    def _score_heldout_rows(self, state: State, step: int) -> dict[str, float]:
         if self._heldout is None:
             return {}
         with self._evaluation_pace.limited("scoring the held-out rows"):
             values = self._objective.metrics(self._compiled.evaluator(state.params | state.frozen, self._heldout))
         if broken := [name for name, value in values.items() if not np.isfinite(value)]:
             raise self._health.divergence(step, f"the held-out {', '.join(broken)} came out not finite")
-        shown = (
-            f"{name} {value:.3f}" if isinstance(value, float) else f"{name} {value}" for name, value in values.items()
-        )
-        console.say(f"held-out at step {step:,}:  " + "  ".join(shown))
+        _show_scores("held-out", step, values)
         self._record(step, "heldout", values)
         self._health.check_heldout(step, values["loss"], self._objective.is_worse_than_guessing(values))
         if step:
@@ -198,7 +202,7 @@ class Loop:
             "learning_rate": float(self._compiled.step.learning_rate(done - 1)),
             "grad_norm": float(np.mean([outcome.grad_norm for outcome in outcomes])),
             "tokens_per_second": tally.counts["tokens"] / seconds,
-            "utilisation": flops / seconds / self._peak_flops,
+            "utilisation": flops / seconds / self._compiled.peak_flops,
             "epoch": stage.feed.epochs(done),
             **self._spent,
         }
@@ -243,6 +247,11 @@ def _prefetched(build: Callable[[int], Any], steps: range) -> Generator[Any, Non
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def _show_scores(title: str, step: int, values: Mapping[str, float]) -> None:
+    shown = (f"{name} {value:.3f}" if isinstance(value, float) else f"{name} {value}" for name, value in values.items())
+    console.say(f"{title} at step {step:,}:  " + "  ".join(shown))
 
 
 def _show_progress(step: int, steps: int, values: Mapping[str, float], seconds_left: float) -> None:

@@ -1,6 +1,6 @@
 """A stage of a run: what is trained on which rows, and the same thing compiled for the devices at hand."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxbert import console, watchdog
+from jaxbert.hardware.limits import peak_flops
 from jaxbert.hardware.mesh import Mesh
 from jaxbert.layers.attention import kernel_choice
 from jaxbert.layers.network import Params, SpeedConfig
@@ -18,6 +19,7 @@ from jaxbert.training.optimizers import OptimizerConfig
 from jaxbert.training.step import TrainStep
 from jaxbert.training.train_config import TrainConfig
 
+Probe = Callable[[Params], dict[str, float]]  # scores the parameters on something other than their own loss
 _COMPILING_SECONDS = 4 * watchdog.HOUR
 
 
@@ -35,6 +37,7 @@ class Stage:
     frozen: Params = field(default_factory=dict)  # at least the parts that the objective's `init_frozen` names
     first_step: int = 0  # the number of steps in the run's earlier stages
     heldout_name: str | None = None  # changes with the held-out rows, if a resumed run may have other ones
+    probes: Sequence[Callable[[Mesh, SpeedConfig], Probe]] = ()
 
     @property
     def last_step(self) -> int:
@@ -61,6 +64,9 @@ class CompiledStage:
             self.objective, train.steps, train.batch_size, stage.optimizer, mesh, speed, train.phases[-1].start
         )
         self.evaluator = Evaluator(self.objective, mesh)
+        # On a CPU this is timed, which must be done before a run's own threads begin to compete for the cores.
+        self.peak_flops = peak_flops(mesh.device) * mesh.size
+        self.probes = [build(mesh, speed) for build in stage.probes]
         self.accumulations: dict[str, int] = {}  # by the shape of the batch, such as "256x128"
 
     def compile(self, stage: Stage, start: int, recorded: Mapping[str, int]) -> None:

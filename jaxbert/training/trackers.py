@@ -3,6 +3,7 @@
 import abc
 import importlib.util
 import os
+import sys
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ class Tracker(abc.ABC):
 
     @abc.abstractmethod
     def log(self, step: int, split: str, values: Mapping[str, float]) -> None:
-        """Records one line of metrics. `split` is "train" or "heldout"."""
+        """Records one line of metrics. `split` is "train", "heldout" or "probes"."""
 
     def close(self) -> None:  # noqa: B027 (optional)
         """Sends whatever is still buffered. It is called once, when training ends or stops."""
@@ -59,6 +60,19 @@ class Tracker(abc.ABC):
 
 class TensorBoard(Tracker):
     """Writes event files into the run's folder `tensorboard`."""
+
+    @classmethod
+    def check(cls) -> None:
+        """Imports tensorboardX now, and keeps it from importing PyTorch, which it needs only for a type annotation.
+
+        PyTorch takes seconds to import, and crashes a GPU's first step if it loads its CUDA libraries meanwhile.
+        """
+        is_hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+        try:
+            importlib.import_module("tensorboardX.event_file_writer")
+        finally:
+            if is_hidden:
+                del sys.modules["torch"]
 
     def __init__(self, run: TrackedRun) -> None:
         # SummaryWriter is not used: on a full disk its own thread dies, and its queue then blocks the process's exit.

@@ -87,7 +87,8 @@ def test_the_kernel_with_dropout_lowers_for_a_tpu():
     heads, mask = jnp.ones((4, 256, 2, 64), jnp.bfloat16), AttentionMask(jnp.ones((4, 256), jnp.int32))
     kernel = kernel_check.kernel_with_dropout(Shape(256, 2, 64, dropout=0.1))
     gradient = jax.jit(jax.grad(lambda x: kernel(x, x, x, mask).astype(jnp.float32).sum()))
-    assert gradient.trace(heads).lower(lowering_platforms=("tpu",)).as_text().count("tpu_custom_call") == 3
+    with compiling_for("tpu"):
+        assert gradient.trace(heads).lower(lowering_platforms=("tpu",)).as_text().count("tpu_custom_call") == 3
 
 
 def seeing(change):

@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from jaxbert.data.layouts.base import Layout, OrderedLayout
 from jaxbert.data.layouts.segment_pairs import Halves, OrderedPairs, SegmentPairs
-from jaxbert.data.layouts.sentences import DocSentences, DocWords, FullSentences
+from jaxbert.data.layouts.sentences import DocSentences, DocWords, FullSentences, SingleSentences
 from jaxbert.errors import UserError
 from jaxbert.registry import Registry
 from jaxbert.settings import Settings, Share
@@ -54,6 +54,7 @@ LayoutFactory = Callable[[RowsConfig, int], Layout | OrderedLayout]
 LAYOUTS = Registry[LayoutFactory]("rows.layout", default="full_sentences")
 LAYOUTS.register("full_sentences", lambda config, seq_len: FullSentences(seq_len))
 LAYOUTS.register("doc_sentences", lambda config, seq_len: DocSentences(seq_len))
+LAYOUTS.register("single_sentences", lambda config, seq_len: SingleSentences(seq_len))
 LAYOUTS.register("doc_words", lambda config, seq_len: DocWords(seq_len))
 LAYOUTS.register("segment_pairs", lambda config, seq_len: SegmentPairs(seq_len, config.short_probability))
 LAYOUTS.register("ordered_pairs", lambda config, seq_len: OrderedPairs(seq_len, config.short_probability))

@@ -55,6 +55,14 @@ class DocSentences:
 
 
 @dataclass(frozen=True)
+class SingleSentences(DocSentences):
+    """Makes an example of each sentence."""
+
+    def _reach(self, shard: Shard, room: int) -> Callable[[np.ndarray], np.ndarray]:
+        return lambda starts: np.minimum(starts + room, shard.sentence_bounds[shard.sentence_at(starts) + 1])
+
+
+@dataclass(frozen=True)
 class DocWords(DocSentences):
     """Ends an example between any two words, so every example but a document's last fills its row."""
 

@@ -105,12 +105,15 @@ class Columns:
     own_texts: Sequence[str] = ()
     own_labels: Sequence[str] = ()
     may_be_pairs: bool = True
+    # For a task whose texts have roles, such as good and bad: the sets of names that it knows. No others are guessed.
+    only_texts: Sequence[tuple[str, ...]] = ()
+    needs_label: bool = True
 
     def read(self, path: Path, answer: Cell, unnamed: list[str] | None = None, text: Cell = as_text) -> Examples:
         """Returns the examples of a table. `unnamed` are its columns if it has no header."""
         bad_rows = BadRows(self.options)
         may_be_lines = format_of(path) == ".txt" and not (
-            self.labelled or self.options.text_fields or self.usual_texts[1:]
+            self.labelled or self.options.text_fields or self.usual_texts[1:] or self.only_texts
         )
         table = read_table(path, self.options.encoding, self._sureness, unnamed, bad_rows.add, may_be_lines)
         texts, label, is_guessed = self._choose_in(path, table)
@@ -178,7 +181,15 @@ class Columns:
     def _choose(self, cells: Sequence[str]) -> _Choice:
         header, named_label = _Header(cells), self.options.label_field
         texts = header.require(*self.options.text_fields) or header.find(*self.usual_texts)
+        if self.only_texts:
+            texts = texts or next(filter(None, (header.find(*names) for names in self.only_texts)), ())
+            if not texts:
+                usual = " and ".join(self.only_texts[0])
+                raise LookupError(f"there are no columns {usual}. Name yours, in that order, with --text-field.")
         texts = texts or header.first_of(self.own_texts) or header.obvious_texts()
+        if not self.needs_label:
+            label = header.require(named_label) if named_label else header.first_of(self.own_labels)
+            return _Choice(texts, label[0] if label else None, is_guessed=False)
         if self.labelled and named_label:
             label = header.require(named_label)
         else:

@@ -1,0 +1,182 @@
+"""`jaxbert compare`: several models on one task, beside their networks untrained, with intervals."""
+
+import dataclasses
+import re
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbert import console
+from jaxbert.commands.finetune import finetune_seeds
+from jaxbert.commands.predict import task_settings
+from jaxbert.commands.yardsticks import outcomes_of, read_yardstick
+from jaxbert.config.recipes import Overrides, read_overrides
+from jaxbert.config.task_config import finetune_config
+from jaxbert.errors import UserError
+from jaxbert.hardware import hosts
+from jaxbert.hardware.mesh import Mesh
+from jaxbert.jobs.task_job import TaskFiles
+from jaxbert.runs.task_model import predictor_for
+from jaxbert.runs.untrained import untrained
+from jaxbert.runs.weights import Weights, open_weights
+from jaxbert.scoring.intervals import Estimate
+from jaxbert.scoring.yardstick import Yardstick
+from jaxbert.storage import PathLike, any_path
+from jaxbert.tasks.examples import FileOptions, file_options
+
+
+class Contender(NamedTuple):
+    """One row of a comparison."""
+
+    label: str
+    weights: Weights
+    control: str | None  # the label of the same network untrained, or None in that row itself
+
+    def folder(self, out: Path) -> Path:
+        """Returns where its runs go. That is named after the weights, so a run that has trained on gets a new one."""
+        return out / (re.sub(r"[^\w.@-]", "_", Path(self.label).name) + f"-{self.weights.fingerprint[:8]}")
+
+
+class Scored(NamedTuple):
+    """Holds what one contender scored on one task."""
+
+    metrics: tuple[str, ...]  # whose mean is the score
+    estimate: Estimate
+    details: dict[str, Any]
+
+
+def compare(
+    models: PathLike | Sequence[PathLike],
+    task: str,
+    train: PathLike | None,
+    dev: PathLike,
+    out: PathLike | None = None,
+    overrides: Overrides = (),
+    *,
+    text_field: str | Sequence[str] = (),
+    label_field: str | None = None,
+    encoding: str = "utf-8",
+    skip_bad: bool = False,
+    seeds: int = 3,
+) -> list[dict[str, Any]]:
+    """Fine-tunes each model, and each of their networks untrained, on one task. The same call again resumes.
+
+    Args:
+        models: One MODEL or several, such as the checkpoints of a run.
+        task: Any task of `finetune`. "minimal-pairs", "similarity" and "retrieval" score the models as they are.
+        train: The labelled examples to learn from, or None for a task that trains nothing.
+        dev: The examples to score.
+        out: The folder in which each fine-tuning gets a folder.
+        overrides: Changes to every run's config, as "key=value" strings or as a mapping.
+        text_field: The name of the text's column, or two names for a pair, if they are not obvious.
+        label_field: The name of the label's column, if it is not obvious.
+        encoding: The encoding of the files.
+        skip_bad: Whether to leave out and count the rows that cannot be read, instead of stopping at the first.
+        seeds: How many seeds to fine-tune with.
+
+    Returns:
+        A row for each `model`, and then for each that is `untrained`. A row has the `score`, which is the mean over the
+        seeds and the chief `metrics`, and its 95% `interval`; its `gain` over its own `control`, and the
+        `gain_interval`; and as `details` what `finetune` returned.
+    """
+    hosts.join()
+    options, names = file_options(text_field, label_field, encoding, skip_bad), model_names(models)
+    if yardstick := read_yardstick(task, dev, options):
+        if train is not None:
+            raise UserError(f"--task {task} trains nothing. Leave --train out.")
+        return _table(names, lambda contender: _as_it_is(contender.weights, yardstick, overrides))
+    if train is None or out is None:
+        raise UserError(f"--task {task} fine-tunes each model. Give --train FILE and --out DIR.")
+    files, folder = TaskFiles.find(task, train, dev, options), any_path(out)
+    check_models(names, files.task, overrides)
+    return _table(names, lambda it: fine_tuned(it.weights, files, it.folder(folder), overrides, seeds))
+
+
+def model_names(models: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    """Returns one MODEL or several as a list."""
+    names = list(models) if isinstance(models, Sequence) and not isinstance(models, str) else [models]
+    if not names:
+        raise UserError("Name one MODEL or more.")
+    return names
+
+
+def check_models(names: Sequence[PathLike], task: str, overrides: Overrides) -> None:
+    """Opens the later models, so that none is refused after hours have been spent on the first."""
+    for name in names[1:]:
+        finetune_config(open_weights(name), task, overrides)
+
+
+def contenders(names: Sequence[PathLike]) -> Iterator[Contender]:
+    """Yields each model, and after it its network untrained, unless an earlier model had that too."""
+    controls: dict[tuple[str, str], str] = {}
+    for name in names:
+        weights = open_weights(name)
+        label = f"{weights.run.path}@{weights.step}" if weights.run else weights.name
+        start = untrained(weights)
+        is_new = (key := (start.fingerprint, start.tokenizer.fingerprint)) not in controls
+        yield Contender(label, weights, controls.setdefault(key, start.name))
+        if is_new:
+            yield Contender(start.name, start, None)
+
+
+def fine_tuned(weights: Weights, files: TaskFiles, out: Path, overrides: Overrides, seeds: int) -> Scored:
+    """Fine-tunes a model with each seed, and returns the estimate from their best checkpoints."""
+    result = finetune_seeds(weights, files, out, overrides, seeds)
+    metrics = [_metric_of(run["model"], files.dev, files.options, overrides) for run in result["runs"]]
+    return Scored(tuple(result["spread"]), Estimate.of(metrics, result["examples"]), result)
+
+
+def device_settings(overrides: Overrides) -> Overrides:
+    """Returns those of a fine-tuning's overrides that scoring its result takes too."""
+    return {name: section for name, section in read_overrides(overrides).items() if name in ("mesh", "speed")}
+
+
+def _metric_of(model: str, dev: Path, options: FileOptions, overrides: Overrides) -> Callable[[np.ndarray], float]:
+    """Returns a function that scores a fine-tuned model on the dev examples with the given numbers."""
+    weights = open_weights(model)
+    task, batch, mesh, speed = task_settings(weights, None, device_settings(overrides))
+    examples = task.read(dev, options, labelled=True)
+    predictions, _ = predictor_for(weights, task, batch, Mesh(mesh), speed)(examples)
+
+    def metric(numbers: np.ndarray) -> float:
+        chosen = dataclasses.replace(examples, rows=[examples.rows[number] for number in numbers])
+        return task.merit(task.score(chosen, [predictions[number] for number in numbers]))
+
+    return metric
+
+
+def _as_it_is(weights: Weights, yardstick: Yardstick, overrides: Overrides) -> Scored:
+    outcomes = outcomes_of(weights, yardstick, overrides)
+
+    def metric(numbers: np.ndarray) -> float:
+        return statistics.mean(map(yardstick.score(outcomes, numbers).__getitem__, yardstick.headline))
+
+    details = yardstick.score(outcomes, np.arange(len(outcomes)))
+    return Scored(yardstick.headline, Estimate.of([metric], len(outcomes)), details)
+
+
+def _table(names: Sequence[PathLike], score: Callable[[Contender], Scored]) -> list[dict[str, Any]]:
+    found, controls = {}, {}
+    for contender in contenders(names):
+        console.say(f"\n{contender.label}")
+        found[contender.label], controls[contender.label] = score(contender), contender.control
+
+    def row(label: str) -> dict[str, Any]:
+        (metrics, estimate, details), control = found[label], controls[label]
+        gain = estimate.minus(found[control].estimate) if control else None
+        return {
+            "model": label,
+            "untrained": control is None,
+            "metrics": list(metrics),
+            "score": estimate.mean,
+            "interval": estimate.interval(),
+            "control": control,
+            "gain": gain and gain.mean,
+            "gain_interval": gain and gain.interval(),
+            "details": details,
+        }
+
+    return sorted(map(row, found), key=lambda row: row["untrained"])

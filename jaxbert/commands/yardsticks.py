@@ -1,0 +1,56 @@
+"""The tasks that `evaluate` and `compare` score a model on without fine-tuning it."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxbert.commands.predict import require_alike
+from jaxbert.config.recipes import Overrides, merged, read_overrides
+from jaxbert.config.sections import parse_sections
+from jaxbert.hardware.mesh import Mesh, MeshConfig
+from jaxbert.layers.network import SpeedConfig
+from jaxbert.runs.weights import Weights
+from jaxbert.scoring.minimal_pairs import MinimalPairs
+from jaxbert.scoring.yardstick import Yardstick
+from jaxbert.settings import Settings
+from jaxbert.storage import PathLike
+from jaxbert.tasks import is_spelling_of
+from jaxbert.tasks.examples import FileOptions
+from jaxbert.tasks.report import warn_of_counts
+from jaxbert.text.lost_characters import measure_loss
+from jaxbert.training.train_config import BatchConfig
+
+_KINDS: tuple[type[Yardstick], ...] = (MinimalPairs,)
+_SECTIONS: dict[str, type[Settings]] = {"train": BatchConfig, "mesh": MeshConfig, "speed": SpeedConfig}
+
+
+def read_yardstick(task: str | None, dev: PathLike, options: FileOptions) -> Yardstick | None:
+    """Returns the examples of `dev`, or None if the task is one that needs a fine-tuned head."""
+    if not (kind := next((kind for kind in _KINDS if is_spelling_of(task, kind.name)), None)):
+        return None
+    yardstick = kind(dev, options)
+    warn_of_counts(yardstick.examples.source, yardstick.examples.counts)
+    return yardstick
+
+
+def forward_settings(weights: Weights, overrides: Overrides) -> tuple[BatchConfig, Mesh, SpeedConfig]:
+    """Returns the `train` and `speed` sections, and the mesh, for running a model's encoder over texts."""
+    defaults = {"train": {"seq_len": max(8, weights.trained_length)}}
+    batch, mesh, speed = parse_sections(_SECTIONS, merged(defaults, read_overrides(overrides))).values()
+    weights.warn_of_untrained_positions(batch.seq_len)
+    return batch, Mesh(mesh), speed
+
+
+def outcomes_of(weights: Weights, yardstick: Yardstick, overrides: Overrides) -> np.ndarray:
+    """Returns the model's outcome for each of the yardstick's examples."""
+    require_alike(weights, yardstick.examples, overrides)
+    return yardstick.outcomes(weights, *forward_settings(weights, overrides))
+
+
+def evaluate_on(weights: Weights, yardstick: Yardstick, overrides: Overrides) -> dict[str, Any]:
+    """Returns what `evaluate` does for such a task."""
+    examples = yardstick.examples
+    lost_text = measure_loss(weights.tokenizer, (text for row in examples.rows for text in row.texts), examples.source)
+    scores = yardstick.score(outcomes_of(weights, yardstick, overrides), np.arange(len(examples.rows)))
+    about = {"task": yardstick.name, "examples": len(examples.rows)}
+    return lost_text | about | scores | examples.counts | {"step": weights.step}

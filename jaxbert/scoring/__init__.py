@@ -1,0 +1,1 @@
+"""Scores an encoder without fine-tuning it, and says how sure a score is."""
