@@ -1,7 +1,7 @@
 """The base of every config class."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 import pydantic
 
@@ -20,7 +20,8 @@ class Settings(pydantic.BaseModel):
     def parse(cls, section: str, values: Mapping[str, Any]) -> Self:
         """Validates `values`, naming a wrong one as `section.key`."""
         for key, value in values.items():
-            if isinstance(value, bool) and key in cls.model_fields and cls.model_fields[key].annotation is not bool:
+            kind = cls.model_fields[key].annotation if key in cls.model_fields else bool
+            if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
                 raise UserError(f"{section}.{key}={value} is not valid: it is not a switch. Give it a value.")
         try:
             return cls(**values)

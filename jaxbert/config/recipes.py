@@ -22,6 +22,10 @@ _GAINED_BY_RECIPES = ("optimizer.long_phase_factor",)
 _PACKAGE = Path(__file__).parents[1]
 # The recipes are inside the package in a wheel, and beside it in a checkout.
 RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "configs"
+# A run records the edition of the recipes that it began with, and resumes with that. To change a released recipe, copy
+# it into earlier/N for the present edition N, and count the edition up.
+EDITION = 2
+_EARLIER = RECIPES / "earlier"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Recipe:
     name: str
     sections: Sections
     overrides: Sections
+    edition: int = EDITION
 
     @classmethod
     def read(cls, config: PathLike, overrides: Overrides = ()) -> Self:
@@ -73,7 +78,9 @@ class Recipe:
             }
             return merged(known, _only(_GAINED_BY_RECIPES, recorded))
 
-        recipe = dataclasses.replace(self, sections=read_config(self.name, adapt_built_in=as_it_was))
+        edition = edition_for(run)
+        sections = read_config(self.name, adapt_built_in=as_it_was, edition=edition)
+        recipe = dataclasses.replace(self, sections=sections, edition=edition)
         return recipe.with_settings(_only(_SET_BY_A_BRANCH, recorded)) if run.manifest().get("branch") else recipe
 
     def with_settings(self, sections: Sections) -> Self:
@@ -87,9 +94,18 @@ def _only(keys: Collection[str], sections: Sections) -> Sections:
     return _sections({key: values[key] for key in keys if key in values})
 
 
-def recipe_files() -> dict[str, Path]:
-    """Returns the file of each built-in recipe, by the recipe's name."""
-    return {file.relative_to(RECIPES).with_suffix("").as_posix(): file for file in sorted(RECIPES.rglob("*.yaml"))}
+def edition_for(run: RunFolder | None) -> int:
+    """Returns the edition of the recipes that a run under way began with, or the present one for a new run."""
+    return run.manifest().get("edition", 1) if run and run.exists() and run.has_checkpoint() else EDITION
+
+
+def recipe_files(edition: int = EDITION) -> dict[str, Path]:
+    """Returns the file of each built-in recipe as it was in that edition, by the recipe's name."""
+    files = {}
+    for folder in (RECIPES, *(_EARLIER / str(number) for number in reversed(range(edition, EDITION)))):
+        found = (file for file in sorted(folder.rglob("*.yaml")) if not file.is_relative_to(folder / _EARLIER.name))
+        files |= {file.relative_to(folder).with_suffix("").as_posix(): file for file in found}
+    return files
 
 
 def read_config(
@@ -97,14 +113,15 @@ def read_config(
     beside: Path = Path(),
     children: tuple[Path, ...] = (),
     adapt_built_in: Callable[[Sections], Sections] = dict,
+    edition: int = EDITION,
 ) -> Sections:
     """Reads a recipe or a YAML file, on top of whatever it extends. An existing path wins over a recipe's name.
 
-    The settings of each built-in recipe among them are passed through `adapt_built_in`.
+    The settings of each built-in recipe among them are those of `edition`, passed through `adapt_built_in`.
     """
     file = beside / local_path(config)
     if not file.is_file():
-        recipes = recipe_files()
+        recipes = recipe_files(edition)
         if str(config) not in recipes:
             raise UserError(f"{config} is neither a file nor a config's name. {suggestion(str(config), recipes)}")
         file = recipes[str(config)]
@@ -114,7 +131,8 @@ def read_config(
     if not isinstance(values, dict):
         raise UserError(f"{file} holds no settings. See the form of one with `jaxbert configs roberta/smoke`.")
     parent = values.pop("extends", None)
-    inherited = read_config(str(parent), file.parent, (*children, file.resolve()), adapt_built_in) if parent else {}
+    lineage = (*children, file.resolve())
+    inherited = read_config(str(parent), file.parent, lineage, adapt_built_in, edition) if parent else {}
     own = _sections(values)
     return merged(inherited, adapt_built_in(own) if file.is_relative_to(RECIPES) else own)
 

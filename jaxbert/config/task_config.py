@@ -5,7 +5,7 @@ import math
 
 from pydantic import Field, PositiveInt
 
-from jaxbert.config.recipes import BY_TASK, Overrides, merged, read_config, read_overrides, recipe_files
+from jaxbert.config.recipes import BY_TASK, EDITION, Overrides, merged, read_config, read_overrides, recipe_files
 from jaxbert.config.sections import Config
 from jaxbert.errors import UserError
 from jaxbert.hardware.mesh import MeshConfig
@@ -21,7 +21,7 @@ from jaxbert.training.optimizers import OptimizerConfig
 from jaxbert.training.retention import CheckpointConfig
 from jaxbert.training.train_config import StepsConfig, TrainConfig
 
-_BASE_WIDTH, _LARGE_WIDTH = 768, 1024
+_SMALL_WIDTH, _BASE_WIDTH, _LARGE_WIDTH = 256, 768, 1024
 
 
 class EpochsConfig(StepsConfig):
@@ -79,12 +79,14 @@ def family_recipe(network: NetworkConfig) -> str:
     return name if name in recipe_files() else f"finetune/{NETWORKS.default}"
 
 
-def finetune_config(model: Release, task: str, overrides: Overrides, file: PathLike | None = None) -> FinetuneConfig:
+def finetune_config(
+    model: Release, task: str, overrides: Overrides, file: PathLike | None = None, edition: int = EDITION
+) -> FinetuneConfig:
     """Returns the config for fine-tuning `model`: its family's recipe, then the user's `file`, then the overrides."""
     network = model.network.continued()
     changes = read_overrides(overrides)
     if file is not None:
-        own = read_config(file)
+        own = read_config(file, edition=edition)
         for_this_task = read_overrides(own.pop(BY_TASK, {}).get(task, {}))
         changes = merged(own, for_this_task, changes)
     shape, asked = network.model_dump(mode="json"), changes.get("model", {})
@@ -94,13 +96,15 @@ def finetune_config(model: Release, task: str, overrides: Overrides, file: PathL
         )
     if changes.get("task", {}).get("name", task) != task:
         raise UserError("Choose the task with --task, not with task.name.")
-    recipe = for_task(read_config(family_recipe(network)), task)
+    recipe = for_task(read_config(family_recipe(network), edition=edition), task)
     # The papers' rates are for base size. Narrow models need more, as ELECTRA's rates and the small BERTs' show.
     rate = recipe["optimizer"]["learning_rate"] * _BASE_WIDTH / min(network.hidden_size, _LARGE_WIDTH)
     adapted: Sections = {
         "optimizer": {"learning_rate": float(f"{rate:.3g}")},
         "train": {"seq_len": min(recipe["train"]["seq_len"], model.trained_length, network.longest_input)},
     }
+    if network.hidden_size <= _SMALL_WIDTH:
+        adapted = merged(adapted, for_task(read_config("finetune/small", edition=edition), task))
     config = FinetuneConfig.parse(merged({"model": shape}, recipe, adapted, changes))
     config.model.check_length(config.train.seq_len)
     return config

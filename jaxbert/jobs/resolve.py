@@ -1,6 +1,6 @@
 """Turns a training command's arguments into a job. Every command that trains, plans or inspects comes through here."""
 
-from jaxbert.config.recipes import Overrides, Recipe, merged, read_overrides
+from jaxbert.config.recipes import Overrides, Recipe, edition_for, merged, read_overrides
 from jaxbert.data.mixture import DataArgument, open_data
 from jaxbert.data.store import Data
 from jaxbert.errors import UserError
@@ -77,7 +77,8 @@ def _on_a_task(
     if teacher is None:
         if init is None:
             raise UserError("Fine-tuning starts from a model. Name one with --init MODEL.")
-        return FinetuningJob(init if isinstance(init, Weights) else open_weights(init), files, overrides, config)
+        model = init if isinstance(init, Weights) else open_weights(init)
+        return FinetuningJob(model, files, overrides, config, edition_for(run))
     assert config is not None and not isinstance(init, Weights)
     recipe = Recipe.read(config, overrides)
     distillation = Distillation(recipe.as_begun_by(run) if run else recipe, teacher, init)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import jaxbert
 from jaxbert import console
+from jaxbert.config.recipes import EDITION
 from jaxbert.config.sections import Config
 from jaxbert.errors import UserError
 from jaxbert.hardware import hosts
@@ -43,6 +44,7 @@ class Identity:
     tokenizer: Tokenizer
     teacher: dict[str, Any] | None = None  # with a name and a fingerprint
     branch: dict[str, Any] | None = None  # with a name, a step and what changed there
+    edition: int = EDITION  # of the built-in recipes
 
     def fingerprints(self) -> dict[str, Any]:
         """Returns what every host must agree on, under names that a message can use."""

@@ -131,11 +131,14 @@ class FinetuningJob(TaskJob):
 
     scores_its_start = False
 
-    def __init__(self, model: Weights, files: TaskFiles, overrides: Overrides, recipe: PathLike | None = None) -> None:
+    def __init__(
+        self, model: Weights, files: TaskFiles, overrides: Overrides, recipe: PathLike | None, edition: int
+    ) -> None:
         self._model = model
+        self._edition = edition
         self._recipe_name = family_recipe(model.network) if recipe is None else str(recipe)
         self.overrides = read_overrides(overrides)
-        config = finetune_config(model, files.task, overrides, recipe)
+        config = finetune_config(model, files.task, overrides, recipe, edition)
         model.warn_of_untrained_positions(config.train.seq_len)
         examples = config.task.read(files.train, files.options, labelled=True)
         task = config.task.fitted(examples)
@@ -146,9 +149,8 @@ class FinetuningJob(TaskJob):
 
     @functools.cached_property
     def identity(self) -> Identity:
-        return Identity(
-            "finetune", self._recipe_name, self.data_record(), record_of(self._model), self._model.tokenizer
-        )
+        model, data = self._model, self.data_record()
+        return Identity("finetune", self._recipe_name, data, record_of(model), model.tokenizer, edition=self._edition)
 
     @functools.cached_property
     def stages(self) -> list[Stage]:

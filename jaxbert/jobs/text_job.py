@@ -113,6 +113,7 @@ class PretrainingJob(TextJob):
     @functools.cached_property
     def identity(self) -> Identity:
         identity = Identity("pretrain", self.recipe.name, self.data_record(), self._init_record, self._run_tokenizer())
+        identity = dataclasses.replace(identity, edition=self.recipe.edition)
         return self.branch.checked(self.config, identity) if self.branch else identity
 
     def starting_params(self, wanted: Params) -> Params:

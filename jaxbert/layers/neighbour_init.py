@@ -24,6 +24,11 @@ def looking_heads(num_heads: int) -> int:
     return max(min(2, num_heads), num_heads // 2)
 
 
+def position_dimensions(width: int) -> int:
+    """Returns how many of the embeddings' first dimensions are given over to the positions."""
+    return min(_MOST_DIMENSIONS, width // 2) // 2 * 2
+
+
 def start(params: Params, num_heads: int, num_layers: int, first_position: int) -> Params:
     """Returns the encoder's parts that change, for a network with a position table.
 
@@ -32,7 +37,7 @@ def start(params: Params, num_heads: int, num_layers: int, first_position: int) 
     rows, width = params["embeddings"]["positions"].shape
     hidden = params["layers"]["query"]["kernel"].shape[-1]
     # They follow from the embeddings alone, which networks of two widths may share.
-    pairs = min(_MOST_DIMENSIONS, width // 2) // 2
+    pairs = position_dimensions(width) // 2
     frequencies = np.pi / 2 * float(rows - first_position) ** -np.linspace(0, 1, pairs)
     seen = frequencies[: min(hidden // num_heads, hidden // 2) // 2]
     gain = _GAIN * (128 / width) ** 0.25
@@ -53,7 +58,7 @@ def start_rotary(params: Params, num_heads: int, bases: Sequence[float]) -> Para
     """
     tokens, layers = params["tokens"], params["layers"]
     hidden = tokens.shape[1]
-    used, head_width = min(_MOST_DIMENSIONS, hidden // 2) // 2 * 2, hidden // num_heads
+    used, head_width = position_dimensions(hidden), hidden // num_heads
     signs = np.resize([1, -1], used)  # so that no norm takes it for the mean
     tokens = tokens.at[:, :used].set(_AMPLITUDE * 0.5**0.5 * signs)
     size_after_norm = tokens[0, 0] / tokens.std()

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -260,3 +261,7 @@ class NetworkConfig(Settings):
     def fixed_parameters(self) -> list[str]:
         """Returns the paths of the encoder's parameters that pretraining must leave as they start."""
         return []
+
+    def fixed_entries(self) -> dict[str, np.ndarray]:
+        """Returns, by the path of a parameter that is fixed only in part, a mask of the entries that are."""
+        return {}

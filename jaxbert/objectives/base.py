@@ -101,6 +101,7 @@ class TokenPrediction(Objective, Generic[_Network]):
         self._untrained_parts = [part for part in setup.carried_parts if part not in config.parts]
         fixed_in_encoder = [f"encoder/{path}" for path in setup.network.fixed_parameters()]
         self.fixed_parameters = fixed_in_encoder + self._untrained_parts
+        self.fixed_entries = {f"encoder/{path}": mask for path, mask in setup.network.fixed_entries().items()}
 
     def init(self, key: jax.Array) -> Params:
         network, frequencies = self.setup.network, self.setup.log_frequencies

@@ -28,6 +28,8 @@ class Objective(abc.ABC):
     weights: dict[str, float]  # of each term of the loss; any other sum is only logged
     # Parameters at or under these paths, such as "encoder/embeddings", keep their starting values.
     fixed_parameters: Collection[str] = ()
+    # So do the entries of single parameters where these masks, by the parameter's path, are True.
+    fixed_entries: Mapping[str, np.ndarray] = {}
     # Set this if a row's loss depends on other rows, as with in-batch negatives. `loss` is then given the whole batch,
     # and accumulation is refused. Otherwise it may be given any share of the rows.
     rows_interact: bool = False

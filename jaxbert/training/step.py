@@ -1,6 +1,6 @@
 """The train step: one jitted, sharded function that gives the same gradient however a batch is split."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -64,7 +64,7 @@ class TrainStep:
         boxed = jax.eval_shape(objective.init, jax.random.key(0))
         params = nn.unbox(boxed)
         self.parameter_count = sum(leaf.size for leaf in jax.tree.leaves(params))
-        self._is_fixed = _mark_fixed(params, objective.fixed_parameters)
+        self._is_fixed = _mark_fixed(params, objective.fixed_parameters, objective.fixed_entries)
         self._optimizer = optimizers.Optimizer(
             optimizer, self.learning_rate, boxed, self._is_fixed, speed.compute_dtype, mesh
         )
@@ -192,7 +192,7 @@ class TrainStep:
         objective = self.objective
 
         def share_of_loss(params: Params, rows: Any, key: jax.Array, memory: Any) -> tuple[jax.Array, Result]:
-            params = jax.tree.map(lambda p, fixed: jax.lax.stop_gradient(p) if fixed else p, params, self._is_fixed)
+            params = jax.tree.map(_without_gradient_where, self._is_fixed, params)
             result = objective.loss(params | frozen, objective.corrupt(rows)[0], key, memory)
             terms = (w * result.sums[name] / jnp.maximum(counts[name], 1) for name, w in objective.weights.items())
             return sum(terms, jnp.float32(0)), result._replace(outputs=None)
@@ -209,20 +209,28 @@ class TrainStep:
         return *jax.lax.psum((grads, sums), "data"), memory
 
 
-def _mark_fixed(params: Params, prefixes: Collection[str]) -> Any:
-    """Returns a tree like `params` that is True for each parameter at or under one of the paths in `prefixes`."""
+def _without_gradient_where(is_fixed: bool | np.ndarray, param: jax.Array) -> jax.Array:
+    if isinstance(is_fixed, np.ndarray):
+        return jnp.where(is_fixed, jax.lax.stop_gradient(param), param)
+    return jax.lax.stop_gradient(param) if is_fixed else param
+
+
+def _mark_fixed(params: Params, prefixes: Collection[str], masks: Mapping[str, np.ndarray]) -> Any:
+    """Returns a tree like `params` with True at or under the paths in `prefixes`, and elsewhere any mask or False."""
     paths = jax.tree.map_with_path(lambda path, _: jax.tree_util.keystr(path, simple=True, separator="/"), params)
 
     def is_under(path: str, prefix: str) -> bool:
         return f"{path}/".startswith(f"{prefix.rstrip('/')}/")
 
-    for prefix in prefixes:
+    for prefix in (*prefixes, *masks):
         if not any(is_under(path, prefix) for path in jax.tree.leaves(paths)):
             raise UserError(
                 f"The objective's fixed_parameters names {prefix!r}, which matches no parameter. "
                 f"A path looks like {jax.tree.leaves(paths)[0]!r}, and begins with one of: {', '.join(params)}."
             )
-    return jax.tree.map(lambda path: any(is_under(path, prefix) for prefix in prefixes), paths)
+    return jax.tree.map(
+        lambda path: any(is_under(path, prefix) for prefix in prefixes) or masks.get(path, False), paths
+    )
 
 
 def _deal(rows: jax.Array, accumulation: int) -> jax.Array:

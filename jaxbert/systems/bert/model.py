@@ -1,14 +1,16 @@
 """The BERT encoder."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from pydantic import PositiveInt
+import numpy as np
+from pydantic import PositiveInt, model_validator
 
-from jaxbert.layers import neighbour_init
+from jaxbert.errors import UserError
+from jaxbert.layers import matching_head, neighbour_init
 from jaxbert.layers.attention.attend import attend
 from jaxbert.layers.attention.reference import AttentionMask, attention_weights
 from jaxbert.layers.basic import (
@@ -37,8 +39,32 @@ class BertConfig(NetworkConfig):
     max_positions: PositiveInt = 512
     neighbour_init: bool = False
     """Start with heads that [attend to neighbours](pretraining.md#the-neighbour-init), and freeze the positions."""
+    matching_head: bool | Literal["auto"] = False
+    """Give the first layer a fixed head that [finds the words which a pair shares](pretraining.md#the-matching-head).
+    `auto` does so if the network has room for one."""
 
     parts: ClassVar[tuple[str, ...]] = ("encoder", "mlm_head", "pooler", "pair_head")
+
+    @model_validator(mode="after")
+    def _matching_head_is_possible(self) -> Self:
+        if self.matching_head is True and (missing := self._missing_for_a_matching_head()):
+            raise UserError(f"model.matching_head needs {' and '.join(missing)}. Or use model.matching_head=false.")
+        return self
+
+    @property
+    def has_matching_head(self) -> bool:
+        """Whether the network starts with a matching head."""
+        return bool(self.matching_head) and not self._missing_for_a_matching_head()
+
+    def _missing_for_a_matching_head(self) -> list[str]:
+        needs = {
+            "model.neighbour_init=true": self.neighbour_init,
+            "model.num_segments=2": self.num_segments > 1,
+            "three heads or more, each at least 4 wide": 3 <= self.num_heads <= self.hidden_size // 4,
+            "embeddings as wide as the layers": not self.projects_embeddings,
+            "layers that share no parameters": not self.shared_sublayers,
+        }
+        return [need for need, is_met in needs.items() if not is_met]
 
     @property
     def first_position(self) -> int:
@@ -82,6 +108,8 @@ class BertConfig(NetworkConfig):
         if not self.neighbour_init:
             return boxed
         started = neighbour_init.start(nn.unbox(boxed), self.num_heads, self.num_layers, self.first_position)
+        if self.has_matching_head:
+            started = matching_head.start(started, self.num_heads, jax.random.fold_in(key, 1))
         return nn.meta.replace_boxed(boxed, started)
 
     def init_parts(self, key: jax.Array) -> Params:
@@ -116,10 +144,18 @@ class BertConfig(NetworkConfig):
         return apply(self.masked_lm_head(speed), params["mlm_head"], hidden, self.token_table(params["encoder"]))
 
     def continued(self) -> Self:
-        return self.model_copy(update={"neighbour_init": False})
+        return self.model_copy(update={"neighbour_init": False, "matching_head": False})
 
     def fixed_parameters(self) -> list[str]:
-        return ["embeddings/positions"] if self.neighbour_init else []
+        fixed = {"embeddings/positions": self.neighbour_init, "embeddings/segments": self.has_matching_head}
+        return [path for path, is_fixed in fixed.items() if is_fixed]
+
+    def fixed_entries(self) -> dict[str, np.ndarray]:
+        return (
+            matching_head.fixed_entries(self.num_layers, self.hidden_size, self.num_heads)
+            if self.has_matching_head
+            else {}
+        )
 
     def flops_per_token(self, seq_len: int, target_share: float) -> float:
         hidden, width = self.hidden_size, self.embedding_width

@@ -56,6 +56,8 @@ class OptimizerConfig(Settings):
     layer_decay: float = Field(default=1, gt=0, le=1)
     """Each layer learns at this times the rate of the one above it. A head has the full rate, and the embeddings count
     as the lowest layer."""
+    embedding_factor: PositiveFloat = 1.0
+    """The token embeddings learn at this times the rate."""
     clip_norm: PositiveFloat | None = 1.0
     """A gradient with a larger global norm is scaled down to this one. `null` turns clipping off."""
 

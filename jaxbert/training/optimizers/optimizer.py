@@ -18,7 +18,7 @@ class Optimizer:
     """Turns gradients into changes of the parameters, by the rule that the config names.
 
     The state is stored as plain dictionaries of arrays, so that checkpoints do not depend on Optax's classes. Its
-    `count` is the number of steps so far. `is_fixed` is a tree like the parameters, which is True for those that must
+    `count` is the number of steps so far. `is_fixed` is a tree like the parameters, with True or a mask for what must
     not change.
     """
 
@@ -57,11 +57,14 @@ class Optimizer:
             self._split(grads), _from_stored(state, self._state_shapes), self._split(params)
         )
 
-        def finish(is_split: bool, is_fixed: bool, scale: Any, change: Any) -> jax.Array:
-            change = jnp.stack(change) if is_split else change
-            return jnp.zeros_like(change) if is_fixed else scale * change
+        def finish(is_split: bool, is_fixed: Any, scale: Any, change: Any) -> jax.Array:
+            return jnp.where(is_fixed, 0, scale * (jnp.stack(change) if is_split else change))
 
-        scales = _layer_scales(self._boxed_params, self._config.layer_decay)
+        scales = map_boxes(
+            lambda box, scale: scale * self._config.embedding_factor if _is_token_table(box) else scale,
+            self._boxed_params,
+            _layer_scales(self._boxed_params, self._config.layer_decay),
+        )
         changes = jax.tree.map(finish, self._is_split, self._is_fixed, scales, changes)
         return changes, {"count": state["count"] + 1, **_to_stored(own_state)}
 
@@ -94,6 +97,10 @@ class Optimizer:
 def _layer_boxes(stack: nn.Partitioned) -> list[nn.Partitioned]:
     layers, *shape = stack.value.shape
     return [nn.Partitioned(jax.ShapeDtypeStruct(shape, stack.value.dtype), stack.names[1:])] * layers
+
+
+def _is_token_table(box: nn.Partitioned) -> bool:
+    return box.names[:1] == ("vocab",) and is_matrix(box)
 
 
 def _is_stored_as_it_is(state: Any) -> bool:

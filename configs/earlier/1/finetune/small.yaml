@@ -1,0 +1,2 @@
+# In this edition, small models had no settings of their own.
+train: {}
