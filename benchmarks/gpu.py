@@ -94,9 +94,6 @@ def of_jaxbert(data: Path, is_rehearsal: bool) -> dict[str, Measurement]:
         found[" ".join(words)] = functools.partial(time_recipe, words)
     for work in REHEARSAL if is_rehearsal else WORKLOADS:
         found[f"jaxbert: {work}"] = functools.partial(ours, data, work)
-        if work.attention_dropout and not is_rehearsal:
-            fused = work._replace(attention="fused_dropout")
-            found[f"jaxbert: {fused}"] = functools.partial(ours, data, fused)
     return found
 
 

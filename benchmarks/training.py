@@ -95,7 +95,6 @@ def time_jaxbert(data: Path, work: Workload, wait: Callable[[], None] = lambda: 
         "model.attention_dropout": work.attention_dropout,
         "mesh.data": 1,
         "speed.dtype": work.dtype,
-        "speed.attention": work.attention,
         "optimizer.clip_norm": 1.0,
         "train.batch_size": work.rows,
         "train.seq_len": work.seq_len,

@@ -19,15 +19,13 @@ class Workload(NamedTuple):
     warmup: int  # steps before the clock starts
     steps: int
     attention_dropout: float = 0.1
-    attention: str = "auto"  # jaxbert's `speed.attention`
     dtype: str = "float32"
     device: str = "cpu"  # or cuda. Neither side may fall back on another
     loaders: int = 0  # PyTorch's worker processes
 
     def __str__(self) -> str:
         shape = f"{self.layers} x {self.hidden}, {self.rows} rows of {self.seq_len}"
-        kernel = "" if self.attention == "auto" else f", speed.attention={self.attention}"
-        return f"{self.system}, {shape}, {self.dtype}, attention dropout {self.attention_dropout}{kernel}"
+        return f"{self.system}, {shape}, {self.dtype}, attention dropout {self.attention_dropout}"
 
 
 def store_of_long_documents(folder: Path) -> Path:

@@ -25,10 +25,10 @@ train:
   log_every: 100
 optimizer:
   name: muon
-  learning_rate: 1.5e-3
+  learning_rate: 2e-3
   embedding_factor: 2
-  warmup_fraction: 0.1
-  weight_decay: 0.15
+  warmup_fraction: 0.03
+  weight_decay: 0.1
   decay_applies_to: matrices
   clip_norm: 1.0
 checkpoint:

@@ -33,8 +33,19 @@ def cudnn(query: Heads, key: Heads, value: Heads, attention_mask: AttentionMask)
         return attention(query, key, value, mask=visible(examples, examples))
     # Lengths spare the dense mask. cuDNN need not write the gradients past them, so those are cleared here.
     is_real = examples != 0
-    key, value = (jnp.where(is_real[..., None, None], x, 0) for x in (key, value))
+    key, value = (_gradient_only_where(is_real[..., None, None], x) for x in (key, value))
     return attention(query, key, value, key_value_seq_lengths=jnp.maximum(is_real.sum(axis=1, dtype=jnp.int32), 1))
+
+
+@jax.custom_vjp
+def _gradient_only_where(is_wanted: jax.Array, x: jax.Array) -> jax.Array:
+    """Returns `x` as it is, with a gradient that is zero wherever it is not wanted."""
+    return x
+
+
+_gradient_only_where.defvjp(
+    lambda is_wanted, x: (x, is_wanted), lambda is_wanted, gradient: (None, jnp.where(is_wanted, gradient, 0))
+)
 
 
 def splash(query: Heads, key: Heads, value: Heads, attention_mask: AttentionMask, interpret: bool = False) -> Heads:

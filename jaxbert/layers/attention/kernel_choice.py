@@ -55,7 +55,7 @@ def describe(choices: Sequence[Choice]) -> list[str]:
             megabytes = _BYTES_A_SCORE * shape.heads * shape.length**2 / 1e6
             lines.append(
                 f"Attention dropout rules out the fused kernel, so each layer stores about {megabytes:.2g} MB more for "
-                "each row, and the step is slower: RoBERTa-large's ceiling on an H100 is two fifths lower. "
+                "each row, and the step is slower: BERT-large takes two fifths longer on an H100. "
                 "model.attention_dropout=0 turns it off, which departs from the papers' recipes."
             )
     return list(dict.fromkeys(lines))
@@ -71,7 +71,7 @@ def choose(speed: SpeedConfig, shape: Shape, obstacle: str | None = None) -> Cho
         # Plain attention stores few scores in a window, so `fused` does not insist here.
         obstacle, is_required = "only cuDNN is given windows, in multiples of 16", False
     kernel = "cuDNN" if platform() == "gpu" else "splash"
-    if shape.dropout and speed.attention == "fused_dropout":
+    if shape.dropout and (speed.attention == "fused_dropout" or _is_proven_with_dropout(speed, shape)):
         kernel, obstacle = WITH_DROPOUT, obstacle or _obstacle_to_dropout(shape)
     elif shape.dropout:
         obstacle = _HAS_DROPOUT
@@ -88,6 +88,12 @@ def choose(speed: SpeedConfig, shape: Shape, obstacle: str | None = None) -> Cho
     if (record := _RECORD.get()) is not None and choice not in record:
         record.append(choice)
     return choice
+
+
+def _is_proven_with_dropout(speed: SpeedConfig, shape: Shape) -> bool:
+    """Returns whether `auto` takes the kernel that has dropout. A plan leaves room for plain attention instead."""
+    is_on_a_gpu = platform() == "gpu" and not PLANNED_PLATFORM.get()
+    return speed.attention == "auto" and is_on_a_gpu and not _obstacle_to_dropout(shape)
 
 
 def _obstacle_here(speed: SpeedConfig, shape: Shape) -> str | None:

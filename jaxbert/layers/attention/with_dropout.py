@@ -17,7 +17,6 @@ from jaxbert.layers.attention.reference import AttentionMask, Heads
 from jaxbert.layers.dropout import is_kept, scrambled
 from jaxbert.layers.network import platform
 
-TILE = 128
 Noise = UInt32[Array, "rows length heads 2"]  # each query's counter for its first key, and its row's salt
 
 
@@ -65,9 +64,9 @@ def _forward(
             weighted = shrink * weighted + _product(jnp.where(kept, odds, 0), value[keys, :], 1, 0)
             return new_highest, shrink * total + odds.sum(axis=1, keepdims=True), weighted
 
-        zeros = jnp.zeros((TILE, 1), jnp.float32)
+        zeros = jnp.zeros((_tile_size(), 1), jnp.float32)
         start = zeros - 1e30, zeros, jnp.zeros(queries.shape, jnp.float32)
-        highest, total, weighted = jax.lax.fori_loop(0, key.shape[0] // TILE, add_keys, start)
+        highest, total, weighted = jax.lax.fori_loop(0, key.shape[0] // _tile_size(), add_keys, start)
         output[...] = (weighted / (total * (1 - rate))).astype(output.dtype)
         log_total[...] = highest + jnp.log(total)
 
@@ -99,7 +98,7 @@ def _backward(rate: float, interpret: bool, kept: Any, output_grad: Array) -> tu
             _, score_grads = tile_grads(own, key[keys, :], value[keys, :], key_examples[:, keys], tile)
             return total + _product(score_grads, key[keys, :], 1, 0)
 
-        total = jax.lax.fori_loop(0, key.shape[0] // TILE, add_keys, jnp.zeros(query_grad.shape, jnp.float32))
+        total = jax.lax.fori_loop(0, key.shape[0] // _tile_size(), add_keys, jnp.zeros(query_grad.shape, jnp.float32))
         query_grad[...] = total.astype(query_grad.dtype)
 
     def key_kernel(key: Any, value: Any, by_query: Any, key_examples: Any, key_grad: Any, value_grad: Any) -> None:
@@ -112,7 +111,7 @@ def _backward(rate: float, interpret: bool, kept: Any, output_grad: Array) -> tu
             return totals[0] + _product(score_grads.T, these[0], 1, 0), totals[1] + _product(dropped.T, these[1], 1, 0)
 
         zeros = jnp.zeros(keys.shape, jnp.float32)
-        totals = jax.lax.fori_loop(0, by_query[0].shape[0] // TILE, add_queries, (zeros, zeros))
+        totals = jax.lax.fori_loop(0, by_query[0].shape[0] // _tile_size(), add_queries, (zeros, zeros))
         key_grad[...], value_grad[...] = (total.astype(keys.dtype) for total in totals)
 
     (query_grad,) = _run(query_kernel, (by_query,), (key, value, key_examples), (query,), interpret)
@@ -126,7 +125,7 @@ def _scores(queries: Array, keys: Array, facts: list[Array], examples: Array, ti
     """Returns one tile's scores, which of them are visible, and which dropout keeps. `tile` numbers the keys."""
     own_examples, first_counter, salt = facts
     seen = (examples != 0) & ((own_examples == examples) | (own_examples == 0))
-    columns = tile * TILE + jax.lax.broadcasted_iota(jnp.int32, (TILE, TILE), 1)
+    columns = tile * _tile_size() + jax.lax.broadcasted_iota(jnp.int32, (_tile_size(), _tile_size()), 1)
     kept = is_kept(scrambled(first_counter + columns.astype(jnp.uint32), salt), rate)
     return jnp.where(seen, _product(queries, keys, 1, 1), -1e30), seen, kept
 
@@ -136,15 +135,20 @@ def _product(left: Array, right: Array, left_axis: int, right_axis: int) -> Arra
     return jax.lax.dot_general(left.astype(right.dtype), right, axes, preferred_element_type=jnp.float32)
 
 
+def _tile_size() -> int:
+    """Returns how many queries, and how many keys, a tile has. On an H100, 64 takes a quarter less time than 128."""
+    return 64 if platform() == "gpu" else 128
+
+
 def _tile(number: Any) -> Any:
-    return pl.ds(pl.multiple_of(number * TILE, TILE), TILE)
+    return pl.ds(pl.multiple_of(number * _tile_size(), _tile_size()), _tile_size())
 
 
 def _run(kernel: Callable[..., None], tiled: Any, whole: Any, results: Any, interpret: bool) -> Any:
     """Calls `kernel` for each row, head and tile. It gets a tile of `tiled` and of `results`, and all of `whole`."""
 
     def a_tile(array: Any) -> pl.BlockSpec:
-        return pl.BlockSpec((None, None, TILE, array.shape[3]), lambda row, head, tile: (row, head, tile, 0))
+        return pl.BlockSpec((None, None, _tile_size(), array.shape[3]), lambda row, head, tile: (row, head, tile, 0))
 
     def all_of(array: Any) -> pl.BlockSpec:
         return pl.BlockSpec((None, None, *array.shape[2:]), lambda row, head, tile: (row, head, 0, 0))
@@ -153,7 +157,7 @@ def _run(kernel: Callable[..., None], tiled: Any, whole: Any, results: Any, inte
     return pl.pallas_call(
         kernel,
         [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results],
-        grid=(rows, heads, length // TILE),
+        grid=(rows, heads, length // _tile_size()),
         in_specs=[*jax.tree.map(a_tile, tiled), *jax.tree.map(all_of, whole)],
         out_specs=[a_tile(result) for result in results],
         compiler_params=None if interpret or platform() != "gpu" else _for_triton(),
@@ -164,4 +168,4 @@ def _run(kernel: Callable[..., None], tiled: Any, whole: Any, results: Any, inte
 def _for_triton() -> Any:
     from jax.experimental.pallas import triton  # only some versions of JAX have it
 
-    return triton.CompilerParams(num_warps=8, num_stages=2)
+    return triton.CompilerParams(num_warps=4, num_stages=3)
