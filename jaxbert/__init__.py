@@ -15,6 +15,7 @@ _HOMES = {
     "configs": "jaxbert.commands.configs",
     "demo": "jaxbert.commands.demo",
     "distill": "jaxbert.commands.distill",
+    "embed": "jaxbert.commands.embed",
     "evaluate": "jaxbert.commands.evaluate",
     "export": "jaxbert.commands.export",
     "fill_mask": "jaxbert.commands.load",

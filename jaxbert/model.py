@@ -19,6 +19,7 @@ from jaxbert.layers.network import EncoderInput, Params, SpeedConfig
 from jaxbert.layers.task_heads import Head
 from jaxbert.runs.task_model import predictor_for, task_of, usual_length
 from jaxbert.runs.weights import Weights
+from jaxbert.scoring.embeddings import TextEmbedder
 from jaxbert.scoring.pseudo_likelihood import SentenceScorer
 from jaxbert.storage import PathLike
 from jaxbert.tasks.base import Task
@@ -107,14 +108,11 @@ class Model:
         """
         if isinstance(sentences, str):
             return float(self.pseudo_log_likelihood([sentences])[0])
-        _require_a_list(sentences)
-        texts = [as_text(text, f"Input {number}").strip() for number, text in enumerate(sentences, 1)]
-        return self._scorer(self._current_weights().params, texts)
+        return self._scorer(self._current_weights().params, [text.strip() for text in _checked_texts(sentences)])
 
     @functools.cached_property
     def _scorer(self) -> SentenceScorer:
-        mesh = Mesh(MeshConfig(), jax.local_devices()[:1])
-        return SentenceScorer(self._weights.network, self._weights.tokenizer, self._speed, mesh, _BATCH_SIZE)
+        return SentenceScorer(self._weights.network, self._weights.tokenizer, self._speed, _first_device(), _BATCH_SIZE)
 
     def predict(self, inputs: str | Sequence[Any]) -> Any:
         """Returns a fine-tuned model's prediction for each of `inputs`, or for one string.
@@ -213,7 +211,9 @@ class Model:
         return getattr(self._weights.network.every_layer(encoder, EncoderInput.of(*tokens), self._speed), name)
 
     def embed(self, texts: str | Sequence[str]) -> np.ndarray:
-        """Returns the mean of each text's last hidden states: [texts, hidden], or [hidden] for one string.
+        """Returns a vector for each text: [texts, hidden], or [hidden] for one string.
+
+        An embedding model pools, normalises and cuts in its own way. Any other gives the mean of its last states.
 
         Args:
             texts: One text or a list. A network with a memory reads a long text a window at a time. Any other cuts
@@ -221,6 +221,8 @@ class Model:
         """
         if isinstance(texts, str):
             return self.embed([texts])[0]
+        if self._weights.embedder:
+            return self._own_embeddings(_checked_texts(texts))
         limit = self._weights.network.longest_input
         rows = self._rows(texts)
         if cut := sum(len(row) > limit for row in rows):
@@ -235,6 +237,18 @@ class Model:
             chosen, left = left[:size], left[size:]
             vectors[chosen] = self._mean_states([rows[index] for index in chosen], window)
         return vectors
+
+    def _own_embeddings(self, texts: list[str]) -> np.ndarray:
+        embedder = self._embedder
+        embedder.params, embedder.truncated = {"encoder": self.params}, 0
+        vectors = embedder(texts)
+        embedder.warn_of_cut_texts()
+        return vectors
+
+    @functools.cached_property
+    def _embedder(self) -> TextEmbedder:
+        batch = BatchConfig.parse("train", {"seq_len": self._weights.embedder_or_mean().seq_len})
+        return TextEmbedder(self._weights, batch, _first_device(), self._speed)
 
     def _mean_states(self, rows: list[np.ndarray], window: int) -> np.ndarray:
         total, memory = np.zeros((len(rows), self._weights.network.hidden_size)), None
@@ -280,6 +294,15 @@ class Model:
         padded = np.full((*is_real.shape, 2), (self._weights.tokenizer.pad_id, 0), np.int32)
         padded[is_real] = np.concatenate(rows)
         return padded[..., 0], is_real, padded[..., 1]
+
+
+def _first_device() -> Mesh:
+    return Mesh(MeshConfig(), jax.local_devices()[:1])
+
+
+def _checked_texts(texts: Any) -> list[str]:
+    _require_a_list(texts)
+    return [as_text(text, f"Input {number}") for number, text in enumerate(texts, 1)]
 
 
 def _require_a_list(inputs: Any) -> None:

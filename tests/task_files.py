@@ -38,6 +38,21 @@ def squad(path, questions):
     return path
 
 
+def beir(folder, queries, documents, grades):
+    """Each document's first word becomes its title."""
+    (folder / "qrels").mkdir(parents=True)
+    corpus = [
+        {"_id": f"d{n}", "title": text.split()[0], "text": text.split(" ", 1)[1]} for n, text in enumerate(documents)
+    ]
+    (folder / "corpus.jsonl").write_text("\n".join(map(json.dumps, corpus)))
+    (folder / "queries.jsonl").write_text(
+        "\n".join(json.dumps({"_id": n, "text": text}) for n, text in enumerate(queries))
+    )
+    judged = [(query, f"d{n}", grade) for query, row in enumerate(grades) for n, grade in enumerate(row)]
+    table(folder / "qrels/test.tsv", ["query-id", "corpus-id", "score"], judged)
+    return folder
+
+
 def write(folder, task, count, seed):
     made, path = sentences(count, seed), folder / f"{task}-{count}-{seed}"
     if task == "classification":
@@ -46,6 +61,13 @@ def write(folder, task, count, seed):
     if task == "regression":
         rows = [(parts[0], " ".join(parts[1:]), 250_000 + 1000 * VERBS.index(parts[1])) for parts in made]
         return table(path.with_suffix(".tsv"), ["sentence1", "sentence2", "score"], rows)
+    if task == "multilabel":
+        labels = [["odd"] * (VERBS.index(verb) % 2) + ["first"] * (SUBJECTS.index(who) < 3) for who, verb, _ in made]
+        rows = [(" ".join(parts), "|".join(own)) for parts, own in zip(made, labels, strict=True)]
+        return table(path.with_suffix(".csv"), ["text", "labels"], rows, ",")
+    if task == "embedding":
+        rows = [(f"{verb} {thing}", f"{who} {verb} {thing}") for who, verb, thing in made]
+        return table(path.with_suffix(".tsv"), ["query", "positive"], rows)
     if task == "tagging":
         path.write_text("\n".join(_tagged(*parts) for parts in made), "utf-8")
         return path

@@ -9,5 +9,3 @@ objective:
 masking:
   mask_share: 0.85
   random_share: 0
-optimizer:
-  learning_rate: 3e-3

@@ -11,3 +11,4 @@ optimizer:
   warmup_fraction: 0.1
 by_task:
   squad: {train.epochs: 2, train.batch_size: 24, train.seq_len: 384}
+  embedding: {train.epochs: 1, train.batch_size: 64, optimizer.learning_rate: 2e-5}

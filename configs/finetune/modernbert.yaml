@@ -9,3 +9,4 @@ optimizer:
   beta2: 0.98
 by_task:
   squad: {train.epochs: 2, train.seq_len: 384}
+  embedding: {train.epochs: 1, train.batch_size: 64, optimizer.learning_rate: 2e-5}

@@ -19,3 +19,4 @@ by_task:
   rte: {train.batch_size: 16, optimizer.learning_rate: 2e-5}
   stsb: {train.batch_size: 16, optimizer.learning_rate: 2e-5}
   squad: {train.epochs: 2, train.batch_size: 48, train.seq_len: 384, optimizer.learning_rate: 1.5e-5, optimizer.weight_decay: 0.01}
+  embedding: {train.epochs: 1, train.batch_size: 64, optimizer.learning_rate: 2e-5}

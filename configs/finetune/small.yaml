@@ -7,3 +7,4 @@ optimizer:
   clip_norm: 1.0
 by_task:
   tagging: {train.epochs: 10, optimizer.learning_rate: 6e-4}
+  embedding: {train.batch_size: 64}

@@ -8,6 +8,8 @@ model:
   neighbour_init: true
 objective:
   frequency_bias: true
+rows:
+  layout: doc_sentences
 train:
   steps: 1400
   batch_size: 8  # and 32 in the first phase
@@ -17,11 +19,12 @@ train:
   log_every: 50
 optimizer:
   name: muon
-  learning_rate: 4e-3
+  learning_rate: 2e-3
+  embedding_factor: 2
   long_phase_factor: 1
-  warmup_fraction: 0.1
-  decay_fraction: 0.5
-  weight_decay: 0.01
+  schedule: linear
+  warmup_fraction: 0.03
+  weight_decay: 0.1
 checkpoint:
   every: 350
 evaluation:

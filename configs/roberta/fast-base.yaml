@@ -6,6 +6,8 @@ model:
   num_heads: 12
   mlp_size: 3072
   max_positions: 512
+rows:
+  layout: doc_sentences  # single sentences would never teach it long texts
 train:
   steps: 50000
   batch_size: 512  # and 2,048 in the first phase, where attention costs a quarter

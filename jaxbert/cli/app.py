@@ -52,11 +52,12 @@ Overrides = Annotated[list[str] | None, _argument("[KEY=VALUE]...", "Changes to 
 _DATA = _option("FOLDER[=WEIGHT]", "A folder that `jaxbert prepare` wrote. Repeat it to mix several.")
 Data = Annotated[list[str], _DATA]
 TextFields = Annotated[list[str] | None, _option("NAME", "The column of the text. Give it twice for pairs.")]
-LabelField = Annotated[list[str] | None, _option("NAME", "The column of the label.")]  # a list, to refuse a second
+LabelField = Annotated[list[str] | None, _option("NAME", "The column of the label. multilabel takes one for each.")]
+Dev = Annotated[str | None, _option("FILE", "Examples that choose the best checkpoint. Default: a tenth of --train.")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out rows that cannot be read, and count them.")]
 Encoding = Annotated[str, _option("NAME", "The encoding of the files.")]
 Seeds = Annotated[int, _option("N", "Train N times with different seeds, and report the median.")]
-_TASKS = "classification, regression, tagging, squad, or a GLUE task such as sst2."
+_TASKS = "classification, multilabel, regression, tagging, squad, embedding, or a GLUE task such as sst2."
 _YARDSTICKS = "Without fine-tuning: minimal-pairs, similarity or retrieval."
 Profile = Annotated[bool, typer.Option("--profile", help="Trace a few steps into RUN/profile.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
@@ -154,11 +155,15 @@ def pretrain(
     branch_from: Annotated[
         str | None, typer.Option("--from", metavar="RUN@STEP", help="Branch from this checkpoint, optimizer included.")
     ] = None,
+    new_vocabulary: Annotated[
+        bool, typer.Option("--new-vocabulary", help="Move the model of --init to the data's tokenizer.")
+    ] = False,
     profile: Profile = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a model. The same command again resumes it."""
-    result = jaxbert.pretrain(config, data, out, overrides or (), init=init, branch_from=branch_from, profile=profile)
+    start = {"init": init, "branch_from": branch_from, "new_vocabulary": new_vocabulary}
+    result = jaxbert.pretrain(config, data, out, overrides or (), profile=profile, **start)
     _print(result, as_json, lambda result: console.say(f"Step {result['step']:,} is saved in {out}."))
 
 
@@ -168,9 +173,9 @@ def finetune(
     model: Model,
     task: Annotated[str, _task_option(_TASKS)],
     train: Annotated[str, _option("FILE", "The labelled examples to learn from.")],
-    dev: Annotated[str, _option("FILE", "Labelled examples that choose the best checkpoint.")],
     out: Annotated[str, _option("RUN", "The run folder.")],
     overrides: Overrides = None,
+    dev: Dev = None,
     text_field: TextFields = None,
     label_field: LabelField = None,
     encoding: Encoding = "utf-8",
@@ -201,7 +206,7 @@ def distill(
     data: Annotated[list[str] | None, _option("FOLDER[=WEIGHT]", "Text prepared with the teacher's tokenizer.")] = None,
     task: Annotated[str | None, _task_option(_TASKS)] = None,
     train: Annotated[str | None, _option("FILE", "The task's examples to learn from.")] = None,
-    dev: Annotated[str | None, _option("FILE", "Labelled examples that choose the best checkpoint.")] = None,
+    dev: Dev = None,
     init: Annotated[str | None, _option("MODEL", "A student to start from, such as the general stage's.")] = None,
     text_field: TextFields = None,
     label_field: LabelField = None,
@@ -245,7 +250,7 @@ def evaluate(
 def compare(
     models: Models,
     task: Annotated[str, _task_option(f"{_TASKS} {_YARDSTICKS}")],
-    dev: Annotated[str, _option("FILE", "The examples to score.")],
+    dev: Annotated[str | None, _option("FILE", "The examples to score. Default: a tenth of --train.")] = None,
     train: Annotated[str | None, _option("FILE", "The labelled examples to learn from.")] = None,
     out: Annotated[str | None, _option("DIR", "The folder to write the runs in.")] = None,
     text_field: TextFields = None,
@@ -287,13 +292,34 @@ def predict(
     text_field: TextFields = None,
     encoding: Encoding = "utf-8",
     skip_bad: SkipBad = False,
+    out: Annotated[str | None, _option("FILE.csv", "Write a table with the file's own columns instead.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a fine-tuned model's answer for each example, as a line of JSON."""
     result = jaxbert.predict(
-        model, file, overrides or (), text_field=text_field or (), encoding=encoding, skip_bad=skip_bad
+        model, file, overrides or (), text_field=text_field or (), encoding=encoding, skip_bad=skip_bad, out=out
     )
-    _print(result, as_json, show.json_lines)
+    _print(
+        result, as_json, (lambda rows: console.say(f"Wrote {len(rows):,} rows to {out}.")) if out else show.json_lines
+    )
+
+
+@app.command()
+@on_many_hosts
+def embed(
+    model: Model,
+    file: Annotated[str, _argument("FILE", "One text on each line, or a table. It may have any size.")],
+    out: Annotated[str, _option("FILE.npy", "The array to write, with a row for each text.")],
+    overrides: Overrides = None,
+    text_field: Annotated[str | None, _option("NAME", "The column of the text.")] = None,
+    prompt: Annotated[str | None, _option("TEXT", "Text to put before each text, such as 'query: '.")] = None,
+    encoding: Encoding = "utf-8",
+    skip_bad: SkipBad = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a vector for each text of a file. The same command again resumes."""
+    options = {"text_field": text_field, "prompt": prompt, "encoding": encoding, "skip_bad": skip_bad}
+    _print(jaxbert.embed(model, file, out, overrides or (), **options), as_json, show.fields)
 
 
 @app.command()
@@ -312,15 +338,17 @@ def fill_mask(
 @app.command()
 def export(
     model: Model,
-    out: Annotated[str, _option("DIR", "A new folder.")],
     overrides: Overrides = None,
+    out: Annotated[str | None, _option("DIR", "A new folder.")] = None,
+    push: Annotated[str | None, _option("OWNER/NAME", "Upload it to a new repository on the hub.")] = None,
+    public: Annotated[bool, typer.Option("--public", help="Make that repository public.")] = False,
     verify: Annotated[
         bool, typer.Option("--verify", help="Also check it in transformers, on the run's own examples.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a Hugging Face folder, and check it against the model."""
-    _print(jaxbert.export(model, out, overrides or (), verify=verify), as_json, show.fields)
+    _print(jaxbert.export(model, out, overrides or (), verify=verify, push=push, public=public), as_json, show.fields)
 
 
 @app.command()

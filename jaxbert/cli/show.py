@@ -37,7 +37,15 @@ def config(sections: dict[str, Any]) -> None:
 
 def scores(values: dict[str, Any]) -> None:
     """Prints an evaluation, and compares its masked loss with the baseline."""
-    fields({name: value for name, value in values.items() if name != "paradigms"})
+    fields({name: value for name, value in values.items() if name not in ("paradigms", "classes", "confusion")})
+    if classes := values.get("classes"):
+        _console.print()
+        names = ("precision", "recall", "f1")
+        rows = [
+            [label, *(f"{found[name]:.3f}" for name in names), f"{found['examples']:,}"]
+            for label, found in classes.items()
+        ]
+        _table(["class", *names, "examples"], rows)
     if paradigms := values.get("paradigms"):
         _console.print()
         _table(["paradigm", "accuracy"], [[name, f"{accuracy:.3f}"] for name, accuracy in paradigms.items()])

@@ -23,9 +23,11 @@ from jaxbert.runs.task_model import predictor_for
 from jaxbert.runs.untrained import untrained
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.scoring.intervals import Estimate
+from jaxbert.scoring.pairs import Positives
 from jaxbert.scoring.yardstick import Yardstick
 from jaxbert.storage import PathLike, any_path
-from jaxbert.tasks.examples import FileOptions, file_options
+from jaxbert.tasks.embedding import Embedding
+from jaxbert.tasks.examples import file_options
 
 
 class Contender(NamedTuple):
@@ -52,12 +54,12 @@ def compare(
     models: PathLike | Sequence[PathLike],
     task: str,
     train: PathLike | None,
-    dev: PathLike,
+    dev: PathLike | None,
     out: PathLike | None = None,
     overrides: Overrides = (),
     *,
     text_field: str | Sequence[str] = (),
-    label_field: str | None = None,
+    label_field: str | Sequence[str] | None = None,
     encoding: str = "utf-8",
     skip_bad: bool = False,
     seeds: int = 3,
@@ -68,7 +70,7 @@ def compare(
         models: One MODEL or several, such as the checkpoints of a run.
         task: Any task of `finetune`. "minimal-pairs", "similarity" and "retrieval" score the models as they are.
         train: The labelled examples to learn from, or None for a task that trains nothing.
-        dev: The examples to score.
+        dev: The examples to score. With None they are a tenth of `train`.
         out: The folder in which each fine-tuning gets a folder.
         overrides: Changes to every run's config, as "key=value" strings or as a mapping.
         text_field: The name of the text's column, or two names for a pair, if they are not obvious.
@@ -83,13 +85,13 @@ def compare(
         `gain_interval`; and as `details` what `finetune` returned.
     """
     hosts.join()
-    options, names = file_options(text_field, label_field, encoding, skip_bad), model_names(models)
-    if yardstick := read_yardstick(task, dev, options):
-        if train is not None:
-            raise UserError(f"--task {task} trains nothing. Leave --train out.")
+    options, names = file_options(text_field, label_field, encoding, skip_bad, task), model_names(models)
+    if train is None and dev is not None and (yardstick := read_yardstick(task, dev, options)):
         return _table(names, lambda contender: _as_it_is(contender.weights, yardstick, overrides))
     if train is None or out is None:
-        raise UserError(f"--task {task} fine-tunes each model. Give --train FILE and --out DIR.")
+        raise UserError(
+            "Give --train FILE and --out DIR to fine-tune each model, or --dev for a task that trains nothing."
+        )
     files, folder = TaskFiles.find(task, train, dev, options), any_path(out)
     check_models(names, files.task, overrides)
     return _table(names, lambda it: fine_tuned(it.weights, files, it.folder(folder), overrides, seeds))
@@ -125,7 +127,7 @@ def contenders(names: Sequence[PathLike]) -> Iterator[Contender]:
 def fine_tuned(weights: Weights, files: TaskFiles, out: Path, overrides: Overrides, seeds: int) -> Scored:
     """Fine-tunes a model with each seed, and returns the estimate from their best checkpoints."""
     result = finetune_seeds(weights, files, out, overrides, seeds)
-    metrics = [_metric_of(run["model"], files.dev, files.options, overrides) for run in result["runs"]]
+    metrics = [_metric_of(run["model"], files, overrides) for run in result["runs"]]
     return Scored(tuple(result["spread"]), Estimate.of(metrics, result["examples"]), result)
 
 
@@ -134,28 +136,31 @@ def device_settings(overrides: Overrides) -> Overrides:
     return {name: section for name, section in read_overrides(overrides).items() if name in ("mesh", "speed")}
 
 
-def _metric_of(model: str, dev: Path, options: FileOptions, overrides: Overrides) -> Callable[[np.ndarray], float]:
+def _metric_of(model: str, files: TaskFiles, overrides: Overrides) -> Callable[[np.ndarray], float]:
     """Returns a function that scores a fine-tuned model on the dev examples with the given numbers."""
     weights = open_weights(model)
+    if weights.run and weights.embedder:
+        yardstick = Positives(files.dev_examples(Embedding.parse("task", weights.run.config()["task"])))
+        return _metric_on(yardstick, outcomes_of(weights, yardstick, device_settings(overrides)))
     task, batch, mesh, speed = task_settings(weights, None, device_settings(overrides))
-    examples = task.read(dev, options, labelled=True)
+    examples = files.dev_examples(task)
     predictions, _ = predictor_for(weights, task, batch, Mesh(mesh), speed)(examples)
 
     def metric(numbers: np.ndarray) -> float:
         chosen = dataclasses.replace(examples, rows=[examples.rows[number] for number in numbers])
-        return task.merit(task.score(chosen, [predictions[number] for number in numbers]))
+        return task.chief_score(task.score(chosen, [predictions[number] for number in numbers]))
 
     return metric
 
 
 def _as_it_is(weights: Weights, yardstick: Yardstick, overrides: Overrides) -> Scored:
     outcomes = outcomes_of(weights, yardstick, overrides)
-
-    def metric(numbers: np.ndarray) -> float:
-        return statistics.mean(map(yardstick.score(outcomes, numbers).__getitem__, yardstick.headline))
-
     details = yardstick.score(outcomes, np.arange(len(outcomes)))
-    return Scored(yardstick.headline, Estimate.of([metric], len(outcomes)), details)
+    return Scored(yardstick.headline, Estimate.of([_metric_on(yardstick, outcomes)], len(outcomes)), details)
+
+
+def _metric_on(yardstick: Yardstick, outcomes: np.ndarray) -> Callable[[np.ndarray], float]:
+    return lambda numbers: statistics.mean(map(yardstick.score(outcomes, numbers).__getitem__, yardstick.headline))
 
 
 def _table(names: Sequence[PathLike], score: Callable[[Contender], Scored]) -> list[dict[str, Any]]:

@@ -36,7 +36,7 @@ def distill(
     dev: PathLike | None = None,
     init: PathLike | None = None,
     text_field: str | Sequence[str] = (),
-    label_field: str | None = None,
+    label_field: str | Sequence[str] | None = None,
     encoding: str = "utf-8",
     skip_bad: bool = False,
     profile: bool = False,
@@ -64,8 +64,8 @@ def distill(
     """
     hosts.join()
     run, files = RunFolder(any_path(out)), None
-    if data is None and task and train and dev:
-        options = file_options(text_field, label_field, encoding, skip_bad)
+    if data is None and task and train:
+        options = file_options(text_field, label_field, encoding, skip_bad, task)
         files = TaskFiles.find(task, train, dev, options)
     elif data is None or task or train or dev or text_field or label_field:
         raise UserError("Give --data DATA to distil on plain text, or --task TASK --train FILE --dev FILE for a task.")

@@ -49,7 +49,7 @@ def evaluate(
     task: str | None = None,
     dev: PathLike | None = None,
     text_field: str | Sequence[str] = (),
-    label_field: str | None = None,
+    label_field: str | Sequence[str] | None = None,
     encoding: str = "utf-8",
     skip_bad: bool = False,
 ) -> dict[str, Any]:
@@ -78,10 +78,12 @@ def evaluate(
         return score_heldout_text(open_weights(model), store, overrides)
     if data is not None or dev is None:
         raise UserError("Give --data DATA to score a pretrained model, or --task TASK --dev FILE for a fine-tuned one.")
-    options = file_options(text_field, label_field, encoding, skip_bad)
-    if yardstick := read_yardstick(task, dev, options):
-        return evaluate_on(open_weights(model), yardstick, overrides)
-    return evaluate_task(open_weights(model), task, find_table(dev, DEV), options, overrides)
+    options = file_options(text_field, label_field, encoding, skip_bad, task)
+    weights = open_weights(model)
+    own_task = "embedding" if weights.embedder and not weights.task else None
+    if yardstick := read_yardstick(task or own_task, dev, options):
+        return evaluate_on(weights, yardstick, overrides)
+    return evaluate_task(weights, task, find_table(dev, DEV), options, overrides)
 
 
 def evaluation_settings(weights: Weights, overrides: Overrides) -> dict[str, Any]:

@@ -23,12 +23,12 @@ def finetune(
     model: PathLike,
     task: str,
     train: PathLike,
-    dev: PathLike,
+    dev: PathLike | None,
     out: PathLike,
     overrides: Overrides = (),
     *,
     text_field: str | Sequence[str] = (),
-    label_field: str | None = None,
+    label_field: str | Sequence[str] | None = None,
     encoding: str = "utf-8",
     skip_bad: bool = False,
     seeds: int = 1,
@@ -39,13 +39,13 @@ def finetune(
 
     Args:
         model: A run folder, RUN@STEP, RUN@best, a Hugging Face folder or a hub id.
-        task: "classification", "regression", "tagging", "squad", or a GLUE task such as "sst2".
+        task: "classification", "multilabel", "regression", "tagging", "squad", "embedding", or one of GLUE's.
         train: The labelled examples to learn from.
-        dev: Other labelled examples, which choose the best checkpoint.
+        dev: Other labelled examples, which choose the best checkpoint. With None they are a tenth of `train`.
         out: The run folder. Each further seed trains into `out/seed-N`.
         overrides: Changes to the config, as "key=value" strings or as a mapping.
         text_field: The name of the text's column, or two names for a pair, if they are not obvious.
-        label_field: The name of the label's column, if it is not obvious.
+        label_field: The name of the label's column, if it is not obvious. "multilabel" takes one for each label too.
         encoding: The encoding of the files.
         skip_bad: Whether to leave out and count the rows that cannot be read, instead of stopping at the first.
         seeds: How many seeds to train with.
@@ -56,7 +56,7 @@ def finetune(
         The median of each metric over the seeds, their `spread`, and under `runs` each seed's best checkpoint.
     """
     hosts.join()
-    options = file_options(text_field, label_field, encoding, skip_bad)
+    options = file_options(text_field, label_field, encoding, skip_bad, task)
     files = TaskFiles.find(task, train, dev, options)
     return finetune_seeds(model, files, any_path(out), overrides, seeds, config, profile)
 

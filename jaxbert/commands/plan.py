@@ -40,7 +40,7 @@ def plan(
     train: PathLike | None = None,
     dev: PathLike | None = None,
     text_field: str | Sequence[str] = (),
-    label_field: str | None = None,
+    label_field: str | Sequence[str] | None = None,
     encoding: str = "utf-8",
     skip_bad: bool = False,
 ) -> dict[str, Any]:
@@ -74,8 +74,8 @@ def plan(
     budget, files = Budget.of(hours, tokens), None
     if utilisation is not None and not 0 < utilisation <= 1:
         raise UserError(f"--utilisation is a share of the peak rate, such as 0.4, and not {utilisation:g}.")
-    if task and train and dev:
-        files = TaskFiles.find(task, train, dev, file_options(text_field, label_field, encoding, skip_bad))
+    if task and train:
+        files = TaskFiles.find(task, train, dev, file_options(text_field, label_field, encoding, skip_bad, task))
     elif task or train or dev or config == _FAMILY_RECIPE:
         raise UserError("To plan a run on a task, give --init MODEL --task TASK --train FILE --dev FILE.")
     recipe = None if config == _FAMILY_RECIPE and teacher is None else config

@@ -14,6 +14,7 @@ from jaxbert.runs.task_model import predictor_for, task_of, usual_length
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.settings import Settings
 from jaxbert.storage import PathLike
+from jaxbert.tasks.answer_table import new_table, write_table
 from jaxbert.tasks.base import Prediction, Task
 from jaxbert.tasks.examples import Examples, FileOptions, file_options
 from jaxbert.tasks.report import report_lost_text
@@ -30,6 +31,7 @@ def predict(
     text_field: str | Sequence[str] = (),
     encoding: str = "utf-8",
     skip_bad: bool = False,
+    out: PathLike | None = None,
 ) -> list[Prediction]:
     """Runs a fine-tuned model on a file.
 
@@ -40,17 +42,23 @@ def predict(
         text_field: The name of the text's column, or two names for a pair, if they are not obvious.
         encoding: The encoding of the file.
         skip_bad: Whether to leave out and count the rows that cannot be read, instead of stopping at the first.
+        out: A new .csv or .tsv file to write, with the file's own columns, the prediction and each class's probability.
 
     Returns:
         A prediction for each example, in order, with its `row` in the file and any columns that identify it.
     """
     hosts.join()
+    table = None if out is None else hosts.from_leader(lambda: str(new_table(out)))
     weights, options = open_weights(model), file_options(text_field, None, encoding, skip_bad)
     task, batch, mesh, speed = task_settings(weights, None, overrides)
     examples = task.read(find_table(file, DEV), options, labelled=False)
     report_lost_text(task, weights.tokenizer, examples)
     require_alike(weights, examples, overrides)
-    predictions, _ = predictor_for(weights, task, batch, Mesh(mesh), speed)(examples)
+    predictor = predictor_for(weights, task, batch, Mesh(mesh), speed)
+    data = predictor.encoded(examples)
+    predictions = task.decode(examples, data.features, logits := predictor.logits(data))
+    if table:
+        hosts.from_leader(lambda: write_table(Path(table), task, examples, predictions, logits))
     return [{"row": row.number, **row.ids, **found} for row, found in zip(examples.rows, predictions, strict=True)]
 
 
@@ -68,6 +76,7 @@ def evaluate_task(
     scores = task.score(examples, predictions)
     for warning in task.warnings(scores):
         console.warn(warning)
+    scores |= task.details(examples, predictions)
     return lost_text | {"task": task.name, "examples": len(examples.rows), **scores, **counts, "step": weights.step}
 
 

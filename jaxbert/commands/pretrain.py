@@ -20,6 +20,7 @@ def pretrain(
     init: PathLike | None = None,
     branch_from: PathLike | None = None,
     profile: bool = False,
+    new_vocabulary: bool = False,
 ) -> dict[str, Any]:
     """Pretrains a model. If `out` already holds this run, it resumes from the latest checkpoint.
 
@@ -31,12 +32,15 @@ def pretrain(
         init: A MODEL to continue from. It also decides the network's shape.
         branch_from: A RUN@STEP to go on from, with its optimizer's state.
         profile: Whether to trace a few steps into the run's folder `profile`.
+        new_vocabulary: Whether to move `init` to the data's tokenizer, by starting each token from its old pieces.
 
     Returns:
-        The last `step`, and the last `train` and `heldout` lines of metrics.jsonl.
+        The last `step`, and the last `train`, `heldout` and any `probes` lines of metrics.jsonl.
     """
     hosts.join()
     run = RunFolder(any_path(out))
-    job = resolve(config, overrides, data=data, init=init, branch_from=branch_from, run=run)
+    job = resolve(
+        config, overrides, data=data, init=init, branch_from=branch_from, run=run, new_vocabulary=new_vocabulary
+    )
     Trainer().train(job, run, profile)
     return last_lines(job, run)

@@ -11,16 +11,17 @@ from jaxbert.hardware.mesh import Mesh, MeshConfig
 from jaxbert.layers.network import SpeedConfig
 from jaxbert.runs.weights import Weights
 from jaxbert.scoring.minimal_pairs import MinimalPairs
+from jaxbert.scoring.pairs import Positives, Similarity
+from jaxbert.scoring.retrieval import Retrieval
 from jaxbert.scoring.yardstick import Yardstick
 from jaxbert.settings import Settings
 from jaxbert.storage import PathLike
-from jaxbert.tasks import is_spelling_of
-from jaxbert.tasks.examples import FileOptions
+from jaxbert.tasks.examples import FileOptions, is_spelling_of
 from jaxbert.tasks.report import warn_of_counts
 from jaxbert.text.lost_characters import measure_loss
 from jaxbert.training.train_config import BatchConfig
 
-_KINDS: tuple[type[Yardstick], ...] = (MinimalPairs,)
+_KINDS: tuple[type[Yardstick], ...] = (MinimalPairs, Similarity, Retrieval, Positives)
 _SECTIONS: dict[str, type[Settings]] = {"train": BatchConfig, "mesh": MeshConfig, "speed": SpeedConfig}
 
 
@@ -28,14 +29,14 @@ def read_yardstick(task: str | None, dev: PathLike, options: FileOptions) -> Yar
     """Returns the examples of `dev`, or None if the task is one that needs a fine-tuned head."""
     if not (kind := next((kind for kind in _KINDS if is_spelling_of(task, kind.name)), None)):
         return None
-    yardstick = kind(dev, options)
+    yardstick = kind.read(dev, options)
     warn_of_counts(yardstick.examples.source, yardstick.examples.counts)
     return yardstick
 
 
 def forward_settings(weights: Weights, overrides: Overrides) -> tuple[BatchConfig, Mesh, SpeedConfig]:
     """Returns the `train` and `speed` sections, and the mesh, for running a model's encoder over texts."""
-    defaults = {"train": {"seq_len": max(8, weights.trained_length)}}
+    defaults = {"train": {"seq_len": max(8, weights.embedder.seq_len if weights.embedder else weights.trained_length)}}
     batch, mesh, speed = parse_sections(_SECTIONS, merged(defaults, read_overrides(overrides))).values()
     weights.warn_of_untrained_positions(batch.seq_len)
     return batch, Mesh(mesh), speed

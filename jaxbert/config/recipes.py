@@ -101,7 +101,7 @@ def edition_for(run: RunFolder | None) -> int:
 
 def recipe_files(edition: int = EDITION) -> dict[str, Path]:
     """Returns the file of each built-in recipe as it was in that edition, by the recipe's name."""
-    files = {}
+    files: dict[str, Path] = {}
     for folder in (RECIPES, *(_EARLIER / str(number) for number in reversed(range(edition, EDITION)))):
         found = (file for file in sorted(folder.rglob("*.yaml")) if not file.is_relative_to(folder / _EARLIER.name))
         files |= {file.relative_to(folder).with_suffix("").as_posix(): file for file in found}

@@ -105,6 +105,6 @@ def finetune_config(
     }
     if network.hidden_size <= _SMALL_WIDTH:
         adapted = merged(adapted, for_task(read_config("finetune/small", edition=edition), task))
-    config = FinetuneConfig.parse(merged({"model": shape}, recipe, adapted, changes))
+    config = FinetuneConfig.parse(merged({"model": shape}, recipe, adapted, TASKS[task].settings_from(model), changes))
     config.model.check_length(config.train.seq_len)
     return config

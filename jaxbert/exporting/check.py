@@ -99,7 +99,7 @@ def check_reloaded(folder: Path, written: Release, expected: Outputs) -> float:
     if ours.keys() != theirs.keys() or not all(np.array_equal(ours[path], theirs[path]) for path in ours):
         raise failure("reloaded, its tensors differ")
     meant, found = (release.network.continued().model_dump(exclude={"initializer"}) for release in (written, reloaded))
-    if meant != found or written.task != reloaded.task:
+    if meant != found or (written.task, written.embedder) != (reloaded.task, reloaded.embedder):
         raise failure("reloaded, its settings differ")
     return compare(expected, run_probes(reloaded), "reloaded")
 

@@ -39,6 +39,8 @@ def model_card(weights: Weights, written: Written, subfolder: str, is_modified: 
         header |= {"pipeline_tag": "fill-mask", "mask_token": weights.tokenizer.roles.mask}
     if release.task:
         header["pipeline_tag"] = _PIPELINES[release.task.kind]
+    if release.embedder:
+        header |= {"library_name": "sentence-transformers", "pipeline_tag": "sentence-similarity"}
     size = sum(leaf.size for leaf in jax.tree.leaves(release.params))
     paragraphs = [
         f"---\n{yaml.safe_dump(header | weights.lineage, sort_keys=False)}---",
@@ -79,6 +81,10 @@ def _advice(release: Release) -> list[str]:
             "QuestionAnswering": "Read a longer passage in overlapping windows.",
         }
         advice.append(f"It was fine-tuned on rows of up to {task.seq_len} tokens. {how[task.kind]}")
+    if task and task.problem_type == "multi_label_classification":
+        advice.append("Give the pipeline `top_k=None`, and take each label whose score is over 0.5.")
+    if release.embedder:
+        advice.append("Load it with `SentenceTransformer`, which pools and cuts a text as jaxbert does.")
     if task and (units := task.settings.get("units", "words")) not in ("words", "auto"):
         advice.append(
             f"It was fine-tuned on {units.replace('_', ' ').replace('chinese', 'Chinese')}. Cut a text into those, and "

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import re
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from jaxbert.storage import cache_folder, read_json, write_json
 _COMPANION = "generator/"  # the subfolder in which an export keeps a model's second network
 _CONVERSION_BOT = "SFconvertbot"
 _CONVERSION_TITLE = "Adding `safetensors` variant of this model"
+_FILES_VERSION = 2  # count it up when more files are fetched, so that earlier downloads are completed
 _RETRY_SECONDS = (1, 4, 16)  # for the calls that the client does not retry itself
 
 
@@ -57,7 +59,7 @@ def download(name: str, with_weights: bool) -> ModelFiles:
         if files := repository.cached_model(with_weights):
             console.say(f"Using the copy of {name} on this machine, since the hub did not answer: {reason}")
             return files
-        if _is_lasting(cause):
+        if is_lasting(cause):
             raise UserError(
                 f"{name} is not a folder here, and could not be fetched from the Hugging Face hub: {reason}\n"
                 "Check the name and any @REVISION. For a private model, set HF_TOKEN."
@@ -85,7 +87,7 @@ class _Repository:
         self.fetch("config.json")
         if files := self._recorded_download(with_weights):
             return files
-        subfolder = self._transformer_subfolder()
+        subfolder = self._fetch_sentence_transformers_settings()
         self.fetch("README.md")
         self._fetch_settings_and_tokenizer(subfolder)
         if self.root is None:
@@ -149,11 +151,16 @@ class _Repository:
         self.revision = self.root.name
         return path
 
-    def _transformer_subfolder(self) -> str:
-        """Returns where a sentence-transformers release keeps its encoder, which is usually at the top."""
-        modules = self.fetch("modules.json")
-        paths = [module.get("path", "") for module in read_json(modules)] if modules else []
-        return next((f"{path}/" for path in paths if path.startswith("0_") and "/" not in path), "")
+    def _fetch_sentence_transformers_settings(self) -> str:
+        """Fetches that library's files, if there are any. Returns the encoder's subfolder, which is usually none."""
+        if not (modules := self.fetch("modules.json")):
+            return ""
+        paths = [path for module in read_json(modules) if re.fullmatch(r"\w+", path := module.get("path", ""))]
+        subfolder = next((f"{path}/" for path in paths if path.startswith("0_")), "")
+        settings = [f"{path}/config.json" for path in paths if "Pooling" in path]
+        for name in ("config_sentence_transformers.json", f"{subfolder}sentence_bert_config.json", *settings):
+            self.fetch(name)
+        return subfolder
 
     def _fetch_settings_and_tokenizer(self, subfolder: str) -> None:
         for name in file_names.SETTINGS:
@@ -189,7 +196,7 @@ class _Repository:
             try:
                 return self._search_pull_requests()
             except Exception as error:
-                if _is_lasting(_first_cause(error)):
+                if is_lasting(_first_cause(error)):
                     return None  # a mirror has no pull requests
                 time.sleep(seconds)
         return self._search_pull_requests()
@@ -222,7 +229,7 @@ class _Repository:
         return ModelFiles(self.root, record["converted"] and Path(record["converted"]), self.hub_id)
 
     def _record_path(self, with_weights: bool) -> Path:
-        return cache_folder("hub", (str(self.root), with_weights))
+        return cache_folder("hub", (str(self.root), with_weights, _FILES_VERSION))
 
 
 def _first_cause(error: BaseException) -> BaseException:
@@ -236,7 +243,7 @@ def _status(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
-def _is_lasting(error: BaseException) -> bool:
+def is_lasting(error: BaseException) -> bool:
     """Returns whether the same request would fail again, which a timeout, a rate limit or an outage would not."""
     from huggingface_hub import errors
 

@@ -15,6 +15,7 @@ from jaxbert.hub.architecture import Architecture
 from jaxbert.hub.architectures import ARCHITECTURES
 from jaxbert.hub.download import ModelFiles
 from jaxbert.hub.release import Release, TaskHead, part_name, parts_of
+from jaxbert.hub.sentence_transformers import read_embedder
 from jaxbert.hub.tensor_files import read_tensors
 from jaxbert.hub.tensor_names import Tensors
 from jaxbert.hub.tokenizer_files import read_tokenizer
@@ -71,9 +72,10 @@ def read_release(files: ModelFiles, name: str) -> tuple[Release, str]:
         params = _take_parts(tensors, architecture, network, task)
         if params.keys() & {"mlm_head", "lm_head"} and config.get("tie_word_embeddings") is False:
             raise UserError("It has tie_word_embeddings=false, and untied output layers are not supported.")
+        embedder = read_embedder(files, network.max_positions or config.get("jaxbert_trained_length") or _USUAL_LENGTH)
     task = task if "task_head" in params else None
     length = config.get("jaxbert_trained_length") or network.max_positions or _USUAL_LENGTH
-    release = Release(network, params, tokenizer, length, task)
+    release = Release(network, params, tokenizer, length, task, embedder)
     if architecture.companion and (folder / architecture.companion / "config.json").is_file():
         companion, _ = read_release(ModelFiles(folder / architecture.companion), f"{name}/{architecture.companion}")
         with _naming(name):
@@ -82,8 +84,11 @@ def read_release(files: ModelFiles, name: str) -> tuple[Release, str]:
     report += f" for the labels {_some(task.labels)}." if task else "."
     if tensors:
         report += f" Left unused: {_some(list(tensors))}."
-    if modules := _other_modules(files.root):
-        report += f" Left unused: {_some(modules)}; `embed` takes the plain mean, and `export` omits them."
+    if embedder and embedder.unsupported:
+        report += f" Only the encoder is used, since jaxbert cannot compute {embedder.unsupported}."
+    elif embedder:
+        scaled = ", normalised" if embedder.normalise else ""
+        report += f" It embeds up to {embedder.seq_len} tokens, by {embedder.pooling} pooling{scaled}."
     return release, report
 
 
@@ -160,12 +165,6 @@ def _shapes(network: NetworkConfig, task: TaskHead | None) -> Params:
 
 def _head(network: NetworkConfig, task: TaskHead) -> Head:
     return Head(network, task.kind, len(task.labels), SpeedConfig())
-
-
-def _other_modules(root: Path) -> list[str]:
-    """Returns the steps that sentence-transformers applies after the encoder."""
-    modules = read_json(root / "modules.json") if (root / "modules.json").is_file() else []
-    return [module["type"] for module in modules[1:]]
 
 
 def _some(names: list[str] | tuple[str, ...], shown: int = 6) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from jaxbert.errors import UserError
 from jaxbert.layers.network import NetworkConfig, Params
 from jaxbert.text.tokenizers.tokenizer import Tokenizer
 
@@ -34,6 +35,21 @@ class TaskHead:
 
 
 @dataclass(frozen=True)
+class Embedder:
+    """Says how a model makes one vector of a text, in the terms of sentence-transformers."""
+
+    seq_len: int
+    pooling: str = "mean"
+    normalise: bool = False
+    lowercase: bool = False
+    similarity: str = "cosine"  # or "dot"
+    prompt: str = ""  # put before a text, unless that is a search's query or document
+    query_prompt: str = ""
+    document_prompt: str = ""
+    unsupported: str | None = None  # what a released model has that jaxbert cannot compute
+
+
+@dataclass(frozen=True)
 class Release:
     """A whole model, ready to be written to a folder or just read from one."""
 
@@ -42,3 +58,13 @@ class Release:
     tokenizer: Tokenizer
     trained_length: int  # the longest rows that it was trained on
     task: TaskHead | None = None
+    embedder: Embedder | None = None
+
+    def embedder_or_mean(self) -> Embedder:
+        """Returns how the model embeds a text. One that does not say takes the mean of its last hidden states."""
+        if self.embedder and self.embedder.unsupported:
+            raise UserError(
+                f"This sentence-transformers model has {self.embedder.unsupported}, which jaxbert cannot compute. "
+                "Export it, which keeps the encoder alone, and use that folder for the mean of the hidden states."
+            )
+        return self.embedder or Embedder(self.trained_length)

@@ -11,6 +11,7 @@ from jaxbert import console
 from jaxbert.hub.architectures import architecture_of
 from jaxbert.hub.file_names import SAFETENSORS
 from jaxbert.hub.release import Release, part_name
+from jaxbert.hub.sentence_transformers import write_embedder
 from jaxbert.hub.tokenizer_writing import write_tokenizer
 from jaxbert.storage import write_json
 
@@ -49,6 +50,11 @@ def write_release(release: Release, folder: Path) -> Written:
     (folder / SAFETENSORS).write_bytes(safetensors.numpy.save(contiguous, {"format": "pt"}))
     write_json(folder / "config.json", _common_config(release, class_name) | architecture.write_config(release))
     write_tokenizer(release, folder)
+    if release.embedder and release.embedder.unsupported:
+        console.warn(f"The export has the encoder alone, without {release.embedder.unsupported}.")
+        release = dataclasses.replace(release, embedder=None)
+    if release.embedder:
+        write_embedder(release, folder)
     return Written(class_name, release)
 
 

@@ -27,7 +27,7 @@ def probes_of(config: RunConfig, tokenizer: Tokenizer) -> list[Callable[[Mesh, S
     found, asked = [], config.evaluation
     if asked.minimal_pairs:
         with _naming_the_key("evaluation.minimal_pairs"):
-            pairs = MinimalPairs(asked.minimal_pairs, FileOptions())
+            pairs = MinimalPairs.read(asked.minimal_pairs, FileOptions())
         found.append(functools.partial(_of_pairs, pairs, config, tokenizer))
     if asked.probe:
         template = Template(tokenizer, config.train.phases[0].seq_len)

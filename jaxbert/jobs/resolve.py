@@ -32,6 +32,7 @@ def resolve(
     teacher: PathLike | None = None,
     branch_from: PathLike | None = None,
     run: RunFolder | None = None,
+    new_vocabulary: bool = False,
 ) -> Job:
     """Returns the job that the arguments describe, or raises a UserError that says why they describe none.
 
@@ -44,6 +45,7 @@ def resolve(
         teacher: The model to learn from, which makes the job a distillation.
         branch_from: The RUN@STEP to go on from, with its optimizer's state.
         run: The folder that the job will be trained into. If it holds a run already, the job resumes that.
+        new_vocabulary: Whether `init` may be moved to the store's tokenizer.
     """
     if files and data is not None:
         raise UserError("Give --data DATA for plain text, or --task TASK --train FILE --dev FILE, but not both.")
@@ -63,7 +65,9 @@ def resolve(
     if run and branch_from is None:
         recipe = recipe.as_begun_by(run)
     store = data if data is None or isinstance(data, Data) else open_data(data)
-    return _on_text(recipe, store, init, teacher, branch_from, run)
+    if new_vocabulary and init is None:
+        raise UserError("--new-vocabulary moves a trained model to the store's tokenizer. Name one with --init MODEL.")
+    return _on_text(recipe, store, init, teacher, branch_from, run, new_vocabulary)
 
 
 def _on_a_task(
@@ -105,6 +109,7 @@ def _on_text(
     teacher: PathLike | None,
     branch_from: PathLike | None,
     run: RunFolder | None,
+    new_vocabulary: bool,
 ) -> TextJob:
     if recipe.is_for_finetuning:
         raise UserError(
@@ -124,4 +129,5 @@ def _on_text(
     branch = Branch.of(branch_from, run) if run and branch_from is not None else None
     if branch:
         recipe = recipe.as_begun_by(branch.source)
-    return PretrainingJob(recipe, store, None if init is None else StartingModel.open(init, run, store), branch)
+    start = None if init is None else StartingModel.open(init, run, store, new_vocabulary)
+    return PretrainingJob(recipe, store, start, branch)

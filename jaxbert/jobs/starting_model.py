@@ -1,5 +1,6 @@
 """The model that a run starts from: the record of it in run.json, and what the new run takes from it."""
 
+import collections
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,7 +16,10 @@ from jaxbert.runs.run_folder import RunFolder
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.storage import PathLike
 from jaxbert.text.tokenizers.new_words import added_words
+from jaxbert.text.tokenizers.other_vocabulary import old_pieces
 from jaxbert.text.tokenizers.tokenizer import Tokenizer
+
+_OTHER_REMEDY = " Or, to move the model to this tokenizer, as for a new language, give --new-vocabulary."
 
 
 @dataclass(frozen=True)
@@ -26,27 +30,36 @@ class StartingModel:
     weights: Weights | None = None
 
     @classmethod
-    def open(cls, model: PathLike, run: RunFolder | None, store: Data | None) -> Self:
+    def open(cls, model: PathLike, run: RunFolder | None, store: Data | None, new_vocabulary: bool = False) -> Self:
         """Opens the model. A run that resumes needs only its own record, so the model may have moved or changed."""
         earlier = run.manifest().get("init") if run and run.exists() and run.has_checkpoint() else None
         if run and earlier and earlier["name"] == str(model):
             console.say(f"{model} is not read again: {run.path} has checkpoints that began from it.")
             return cls(earlier)
         weights = open_weights(model)
-        if store and added_words(weights.tokenizer, store.tokenizer) is None:
-            weights.require_tokenizer_of(store)
+        is_other = bool(store) and added_words(weights.tokenizer, store.tokenizer) is None  # type: ignore[union-attr]
+        if store and is_other and not new_vocabulary:
+            weights.require_tokenizer_of(store, remedy=_OTHER_REMEDY)
         # Masked LM does not train the pooler, but a classifier that is fine-tuned later does better with the old one.
         carried = ["pooler"] if "pooler" in weights.params and "pooler" in weights.network.parts else []
         if earlier:  # its checkpoints have the parts that it began with
             carried = earlier.get("carried_parts", [])
-        return cls(record_of(weights) | {"carried_parts": carried}, weights)
+        return cls(record_of(weights) | {"carried_parts": carried, "new_vocabulary": is_other}, weights)
 
     def starting_params(self, network: NetworkConfig, tokenizer: Tokenizer, parts: Collection[str]) -> Params:
         """Returns those of `parts` that the model has, grown to the new network's vocabulary and positions."""
         assert self.weights
         old, params = self.weights.network, self.weights.params
-        words = added_words(self.weights.tokenizer, tokenizer) or {}
-        new_rows = [f"{len(words):,} words"] if words else []
+        if self.record["new_vocabulary"]:
+            words, new_rows = old_pieces(self.weights.tokenizer, tokenizer), []
+            sizes = collections.Counter(min(len(pieces), 2) for pieces in words.values())
+            console.say(
+                f"Of the new vocabulary, {sizes[1]:,} tokens start as one old token, {sizes[2]:,} as the mean of "
+                f"several, and {sizes[0]:,} at random, since the old vocabulary cannot spell them."
+            )
+        else:
+            words = added_words(self.weights.tokenizer, tokenizer) or {}
+            new_rows = [f"{len(words):,} words"] if words else []
         if network.longest_input > old.longest_input:
             new_rows.append(f"positions {old.longest_input + 1} to {network.max_positions}")
         taken = [part for part in parts if part in params]
@@ -55,7 +68,7 @@ class StartingModel:
 
     def check_scores(self, scores: Mapping[str, float]) -> None:
         """Warns if the model predicts no better than word frequencies. Some releases hold an untrained head."""
-        if ignores_context(scores):
+        if ignores_context(scores) and not self.record.get("new_vocabulary"):
             console.warn(
                 f"At step 0, {self.record['name']} has a masked_loss of {scores['masked_loss']:.2f}, and word "
                 f"frequencies alone give {scores['unigram_loss']:.2f}. Its head is new or worthless, or the text is "

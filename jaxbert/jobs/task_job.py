@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from jaxbert import console
 from jaxbert.config.recipes import Overrides, read_overrides
 from jaxbert.config.task_config import EpochsConfig, FinetuneConfig, family_recipe, finetune_config
-from jaxbert.errors import UserError
+from jaxbert.errors import UserError, suggestion
 from jaxbert.jobs.job import Job
 from jaxbert.jobs.resuming import Identity
 from jaxbert.jobs.starting_model import record_of, say_what_is_taken
@@ -20,10 +20,13 @@ from jaxbert.runs.run_folder import RunFolder
 from jaxbert.runs.weights import Weights
 from jaxbert.storage import PathLike
 from jaxbert.tasks import task_name
+from jaxbert.tasks.base import Task
 from jaxbert.tasks.batches import ShuffledBatches, bucket_lengths
+from jaxbert.tasks.contrastive import objective_for
 from jaxbert.tasks.examples import Examples, FileOptions
 from jaxbert.tasks.features import Template
-from jaxbert.tasks.objective import Encoded, FineTuning
+from jaxbert.tasks.holding_out import split_off_dev
+from jaxbert.tasks.objective import Encoded
 from jaxbert.tasks.predictor import encoded, in_order
 from jaxbert.tasks.report import report_leaks, report_lost_text
 from jaxbert.text.readers.sources import find_table
@@ -40,13 +43,25 @@ class TaskFiles(NamedTuple):
 
     task: str
     train: Path
-    dev: Path
+    dev: Path | None  # without one, a part of the training examples is the dev set
     options: FileOptions = FileOptions()
 
     @classmethod
-    def find(cls, task: str, train: PathLike, dev: PathLike, options: FileOptions) -> Self:
+    def find(cls, task: str, train: PathLike, dev: PathLike | None, options: FileOptions) -> Self:
         """Finds the files that a command's `--train` and `--dev` name. A whole data set gives its usual splits."""
-        return cls(task_name(task), find_table(train, TRAIN), find_table(dev, DEV), options)
+        return cls(task_name(task), find_table(train, TRAIN), None if dev is None else find_table(dev, DEV), options)
+
+    def with_dev(self, task: Task, examples: Examples) -> tuple[Examples, Examples]:
+        """Returns the examples to train on and the dev set, given those of the training file."""
+        if self.dev is None:
+            return split_off_dev(task, examples)
+        return examples, task.read(self.dev, self.options, labelled=True)
+
+    def dev_examples(self, task: Task) -> Examples:
+        """Returns the dev set alone."""
+        if self.dev is None:
+            return split_off_dev(task, task.read(self.train, self.options, labelled=True))[1]
+        return task.read(self.dev, self.options, labelled=True)
 
 
 class TaskJob(Job):
@@ -61,6 +76,7 @@ class TaskJob(Job):
         self.dev = encoded(config.task, dev, self.template)
         self._lost_text = report_lost_text(config.task, tokenizer, train, dev)
         self._leaked_examples = report_leaks(train, dev)
+        _check_best_by(config.task, self.dev)
 
     def encode_for_training(self, examples: Examples) -> Encoded:
         """Returns the examples as rows of tokens. Raises a UserError if none of them can be trained on."""
@@ -119,11 +135,23 @@ class TaskJob(Job):
         checkpoints = Checkpoints(run.checkpoints)
         best = checkpoints.best_step()
         assert best is not None
-        scores = checkpoints.read_progress(best)["heldout"]
+        progress = checkpoints.read_progress(best)
+        scores = progress["heldout"] | progress.get("details", {})
         warnings = self.config.task.warnings(scores)
         for warning in warnings:
             console.warn(f"{run.path} has failed. {warning} Try more epochs, another rate or another seed.")
         return {"model": f"{run.path}@best", "step": best, **scores, "failed": bool(warnings)}
+
+
+def _check_best_by(task: Task, dev: Encoded) -> None:
+    """Refuses a metric that the task lacks before any training, by scoring outputs that are all alike."""
+    if task.best_by is None:
+        return
+    examples, features = dev
+    outputs = [task.blank_outputs(features, number) for number in range(len(features.rows))]
+    metrics = {"loss", *task.score(examples, task.decode(examples, features, outputs))}
+    if task.best_by not in metrics:
+        raise UserError(f"task.best_by={task.best_by} is no metric of {task.name}. {suggestion(task.best_by, metrics)}")
 
 
 class FinetuningJob(TaskJob):
@@ -144,8 +172,8 @@ class FinetuningJob(TaskJob):
         task = config.task.fitted(examples)
         continued = task.continuing(model.task) if model.task else None
         self._keeps_the_head = continued is not None
-        dev = task.read(files.dev, files.options, labelled=True)
-        super().__init__(dataclasses.replace(config, task=continued or task), model.tokenizer, examples, dev)
+        config = dataclasses.replace(config, task=continued or task)
+        super().__init__(config, model.tokenizer, *files.with_dev(task, examples))
 
     @functools.cached_property
     def identity(self) -> Identity:
@@ -155,7 +183,7 @@ class FinetuningJob(TaskJob):
     @functools.cached_property
     def stages(self) -> list[Stage]:
         config = self.config
-        objective = functools.partial(FineTuning, config.task, config.model, dev=self.dev)
+        objective = functools.partial(objective_for, config.task, config.model, dev=self.dev)
         return [self.stage(objective, self.train, config.train, config.optimizer)]
 
     def starting_params(self, wanted: Params) -> Params:

@@ -127,7 +127,7 @@ class PretrainingJob(TextJob):
         """Returns the store's tokenizer, with the control tokens placed as the network expects them."""
         if self.branch:
             return self.branch.source.tokenizer()
-        if self._init and self._init.weights:
+        if self._init and self._init.weights and not self._init.record["new_vocabulary"]:
             return self.tokenizer.with_template_of(self._init.weights.tokenizer)
         return self.config.model.template(self.tokenizer)
 
@@ -139,7 +139,7 @@ def _model_section(recipe: Recipe, store: Data | None, init: Mapping[str, Any] |
         model = continued_network(init, model, asked)
     if not store:
         return model
-    size = max(store.tokenizer.size, init["network"]["vocab_size"] if init else 0)
+    size = max(store.tokenizer.size, init["network"]["vocab_size"] if init and not init.get("new_vocabulary") else 0)
     if asked.get("vocab_size", size) != size:
         raise UserError(
             f"model.vocab_size={asked['vocab_size']}, but the vocabulary for {store.path} has {size} entries. Leave "

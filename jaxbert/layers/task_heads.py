@@ -71,6 +71,30 @@ class Head:
         return ({"pooler": Pooler(init, self.speed)} if self.uses_pooler else {}) | {"task_head": classifier}
 
 
+def pooled(
+    network: NetworkConfig,
+    encoder: Params,
+    text: EncoderInput,
+    speed: SpeedConfig,
+    pooling: str,
+    dropout_key: jax.Array | None = None,
+) -> jax.Array:
+    """Returns a float32 vector for each row: the `mean` or `max` of its states, or its `cls` or `last` token's."""
+    is_real = text.examples[..., None] != 0
+    columns = {"cls": jnp.zeros_like(is_real[:, 0], int), "last": jnp.maximum(is_real.sum(axis=1) - 1, 0)}.get(pooling)
+    states = network.states(encoder, text, speed, columns, dropout_key).astype(jnp.float32)
+    if columns is not None:
+        return states[:, 0]
+    if pooling == "max":
+        return jnp.where(is_real, states, -1e9).max(axis=1)
+    return states.sum(axis=1, where=is_real) / jnp.maximum(is_real.sum(axis=1), 1)
+
+
+def unit_vectors(vectors: jax.Array) -> jax.Array:
+    """Returns the vectors scaled to a length of 1. A row of padding has none, and its gradient stays finite."""
+    return vectors * jax.lax.rsqrt(jnp.maximum(jnp.square(vectors).sum(axis=-1, keepdims=True), 1e-12))
+
+
 def summary_columns(network: NetworkConfig, is_real: jax.Array) -> jax.Array:
     """Returns the column of the token that stands for each whole row."""
     columns = jnp.where(is_real != 0, jnp.arange(is_real.shape[1]), -1)

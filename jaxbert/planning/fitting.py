@@ -183,7 +183,7 @@ class Fitting:
 
     def _accumulations(self, split: Split, number: int) -> list[int]:
         shape, given = self._run.shapes[number], self._run.config.train.accumulation
-        if given != "auto" or shape.stage.objective(self._speed(split.remat)).rows_interact:
+        if given != "auto" or not shape.stage.objective(self._speed(split.remat)).can_accumulate:
             return [self._run.config.train.least_accumulation]
         return divisors(self._rows_on_a_chip(split, shape))
 

@@ -130,7 +130,7 @@ def _try(run: PlannedRun, shape: StepShape, mesh: Mesh, limit: float, changes: d
     with kernel_choice.recorded() as kernels:
         footprint = Footprint.of(objective, shape.batch)
         _trace_evaluation(shape, speed)
-    is_free = run.config.train.accumulation == "auto" and not objective.rows_interact
+    is_free = run.config.train.accumulation == "auto" and objective.can_accumulate
     choices = divisors(rows) if is_free else [run.config.train.least_accumulation]
     accumulation, needed = least_that_fits(choices, estimate, measure, USABLE_SHARE * limit)
     timed_rows, rate = 0, 0.0

@@ -1,5 +1,6 @@
 """Writes the report's HTML from run folders."""
 
+import contextlib
 import datetime
 import json
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from jaxbert.model import Model
 from jaxbert.reporting import charts
 from jaxbert.runs.run_folder import RunFolder
 from jaxbert.runs.weights import open_weights
+from jaxbert.training.checkpoints import Checkpoints
 from jaxbert.training.metrics_log import WARNINGS, read_metrics
 
 
@@ -58,19 +60,32 @@ def _overview(run: RunFolder, log: charts.Log, colour: str) -> dict[str, Any]:
         "heldout": {name: value for name, value in scores.items() if isinstance(value, float)},
         "warnings": read_metrics(run.path, WARNINGS),
         **_predictions(run),
+        **_classes(run),
     }
+
+
+def _classes(run: RunFolder) -> dict[str, Any]:
+    """Returns the scores for each class, and their confusion, that the best checkpoint has kept."""
+    with contextlib.suppress(UserError, OSError):  # a run in progress may delete it at any moment
+        if run.has_checkpoint() and (best := (checkpoints := Checkpoints(run.checkpoints)).best_step()) is not None:
+            return checkpoints.read_progress(best).get("details", {}) | {"best": best}
+    return {}
 
 
 def _predictions(run: RunFolder) -> dict[str, Any]:
     """Returns the latest checkpoint's answers for the run's samples, or why there are none."""
     samples, rows = run.manifest()["data"].get("samples", []), []
     try:
-        model = Model(open_weights(run.path), SpeedConfig(dtype="float32", layers="scan"))
+        weights = open_weights(run.path)
+        model = Model(weights, SpeedConfig(dtype="float32", layers="scan"))
         for sample in samples:
             given, answer = sample["input"], sample["answer"]
             if isinstance(given, str):
                 guesses = model.fill_mask(given, 3)[0]
                 found = "   ".join(f"“{guess['token']}” {guess['score']:.0%}" for guess in guesses)
+            elif weights.embedder:
+                anchor, *others = model.embed([text for text in given if text])
+                given, found = " | ".join(given), "cosines: " + _plain([float(anchor @ other) for other in others])
             else:
                 given, found = " | ".join(given), _plain(model.predict([given])[0])
             rows.append((given, _plain(answer), found))

@@ -1,4 +1,4 @@
-"""Gives trained parameters more words or more positions. The old rows stay as they are."""
+"""Gives trained parameters more words, another vocabulary, or more positions."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,8 +11,9 @@ from jaxbert.layers.network import NetworkConfig, Params
 
 
 def grown(params: Params, old: NetworkConfig, new: NetworkConfig, words: Mapping[int, Sequence[int]]) -> Params:
-    """Returns `params` at the new size. A new word starts as the mean of its old pieces, and new positions repeat the
-    old ones.
+    """Returns `params` at the new size, in which new positions repeat the old ones.
+
+    Each id in `words` starts as the mean of its old pieces. One that has none is drawn like the rarer old tokens.
     """
 
     def grow(box: nn.Partitioned, array: np.ndarray) -> np.ndarray:
@@ -21,10 +22,14 @@ def grown(params: Params, old: NetworkConfig, new: NetworkConfig, words: Mapping
             rows, first = np.arange(size), len(array) - old.longest_input
             return array[np.where(rows < first, rows, first + (rows - first) % old.longest_input)]
         if box.names[:1] == ("vocab",):
-            larger = np.concatenate([array, np.zeros_like(array, shape=(size - len(array), *array.shape[1:]))])
+            resized = np.concatenate(
+                [array[:size], np.zeros_like(array, shape=(max(0, size - len(array)), *array.shape[1:]))]
+            )
+            rare, random = array[len(array) // 2 :], np.random.default_rng(0)
+            mean, deviation = rare.mean(axis=0), rare.std(axis=0)
             for id_, pieces in words.items():
-                larger[id_] = array[list(pieces)].mean(axis=0)
-            return larger
+                resized[id_] = array[list(pieces)].mean(axis=0) if pieces else random.normal(mean, deviation)
+            return resized
         return array
 
     boxes = jax.eval_shape(new.init_parts, jax.random.key(0))

@@ -14,10 +14,10 @@ from jaxbert.training.train_config import BatchConfig
 
 def task_of(weights: Weights, name: str | None) -> Task:
     """Returns the model's task. `name` may choose another for the same kind of head, such as sst2 for a classifier."""
+    if weights.embedder and not weights.task:
+        raise UserError(f"{weights.name} gives vectors, and has no head that predicts. Use `jaxbert embed`.")
     if not (head := weights.task):
         raise UserError(f"{weights.name} has no fine-tuned head. Give it one with `jaxbert finetune`.")
-    if head.problem_type == "multi_label_classification":
-        raise UserError(f"{weights.name} gives several labels to a text, which is not supported.")
     if (own := head.settings.get("name") or _plain_task(head)) is None:
         raise UserError(
             f"{weights.name} has a head that fits no task here: {head.kind} with {len(head.labels)} outputs."

@@ -13,4 +13,4 @@ def untrained(model: Weights) -> Weights:
     parts = jax.jit(lambda seed: nn.unbox(network.init_parts(jax.random.key(seed))))(np.uint32(seed))
     params = {part: jax.device_get(tree) for part, tree in parts.items() if part in model.params}
     name = f"{model.run.path if model.run else model.name}, untrained"
-    return Weights(network, params, model.tokenizer, model.trained_length, name=name)
+    return Weights(network, params, model.tokenizer, model.trained_length, embedder=model.embedder, name=name)

@@ -53,8 +53,8 @@ class Weights(Release):
         if length > self.trained_length:
             console.warn(f"Rows have {length} tokens, and {self.name} was trained on at most {self.trained_length}.")
 
-    def require_tokenizer_of(self, store: Data) -> None:
-        """Raises a UserError unless the store's token ids mean what the model's do."""
+    def require_tokenizer_of(self, store: Data, remedy: str = "") -> None:
+        """Raises a UserError unless the store's token ids mean what the model's do. `remedy` adds to its advice."""
         if self.tokenizer.gives_same_ids(store.tokenizer):
             return
         if words := added_words(self.tokenizer, store.tokenizer):
@@ -64,7 +64,7 @@ class Weights(Release):
             )
         raise UserError(
             f"{store.path} was prepared with another tokenizer than that of {self.name}, so their ids mean "
-            f"different things. Prepare the text again with --tokenizer {self.name}."
+            f"different things. Prepare the text again with --tokenizer {self.name}.{remedy}"
         )
 
 
@@ -101,14 +101,15 @@ def _from_run(name: str, checkpoint: Checkpoint) -> Weights:
     network = NETWORKS.choose(config["model"].get("architecture")).parse("model", config["model"])
     inherited, head = (run.manifest()["init"] or {}).get("trained_length", 0), None
     tokenizer = run.tokenizer()
-    if "task_head" in params:
-        task = TASKS.choose(config["task"].get("name")).parse("task", config["task"])
+    task = TASKS.choose(config["task"].get("name")).parse("task", config["task"]) if "task" in config else None
+    embedder = task.embedder(config["train"]["seq_len"]) if task else None
+    if task and "task_head" in params:
         task, params["task_head"] = task.finished(params["task_head"], scores)
         tokenizer = task.exported_tokenizer(tokenizer)
         settings = task.model_dump(mode="json", exclude={"labels"})
         head = TaskHead(task.kind, task.labels, task.problem_type, settings, config["train"]["seq_len"])
-        if checkpoint.step == "latest" and best != step:
-            console.say(f"This is the last step, {step:,}. {run.path}@best, step {best:,}, did better on the dev set.")
+    if (head or embedder) and checkpoint.step == "latest" and best != step:
+        console.say(f"This is the last step, {step:,}. {run.path}@best, step {best:,}, did better on the dev set.")
     length = (
         config["train"]["seq_len"]
         if "task" in config
@@ -121,6 +122,7 @@ def _from_run(name: str, checkpoint: Checkpoint) -> Weights:
         tokenizer,
         max(length, inherited),
         head,
+        embedder,
         name=name,
         run=run,
         step=step,

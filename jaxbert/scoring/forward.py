@@ -10,7 +10,7 @@ import numpy as np
 from jaxbert.hardware.mesh import Mesh
 from jaxbert.layers.network import NetworkConfig, Params, Tokens
 from jaxbert.tasks.batches import bucket_lengths
-from jaxbert.tasks.features import Row
+from jaxbert.tasks.features import Row, padded_tokens
 
 _USUAL_LENGTH = 128
 _MOST_BUCKETS = 5
@@ -83,11 +83,8 @@ class Forward:
             yield from ((places[start : start + size], length, size) for start in range(0, len(places), size))
 
     def _padded(self, rows: list[Row], length: int) -> Any:
-        is_real = np.arange(length) < np.array([[len(row.ids)] for row in rows])
-        ids, segments = np.full(is_real.shape, self._pad_id, np.int32), np.zeros(is_real.shape, np.int32)
-        ids[is_real] = np.concatenate([row.ids for row in rows])
-        segments[is_real] = np.concatenate([row.segments for row in rows])
-        return ids, is_real.astype(np.int32), self._network.known_segments(segments)
+        ids, is_real, segments = padded_tokens(rows, length, self._pad_id)
+        return ids, is_real, self._network.known_segments(segments)
 
 
 def _power_of_two(least: int) -> int:

@@ -15,10 +15,9 @@ from jaxbert.hardware.mesh import Mesh
 from jaxbert.layers.network import EncoderInput, NetworkConfig, Params, SpeedConfig, Tokens
 from jaxbert.scoring.forward import Forward
 from jaxbert.tasks import TASKS, task_defaults
-from jaxbert.tasks.batches import NO_TARGET
 from jaxbert.tasks.classification import Classification
 from jaxbert.tasks.examples import FileOptions
-from jaxbert.tasks.features import Template
+from jaxbert.tasks.features import NO_TARGET, Template
 from jaxbert.tasks.objective import Encoded
 from jaxbert.tasks.predictor import encoded
 from jaxbert.tasks.regression import Regression

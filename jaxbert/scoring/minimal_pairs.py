@@ -1,6 +1,6 @@
 """Minimal pairs, as in BLiMP: a model is right if it scores the good sentence higher than the bad one."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from jaxbert.scoring.forward import placed
 from jaxbert.scoring.pseudo_likelihood import SentenceScorer
 from jaxbert.scoring.yardstick import Yardstick
 from jaxbert.storage import PathLike
-from jaxbert.tasks.examples import FileOptions, as_filled_text, as_text
+from jaxbert.tasks.examples import Examples, FileOptions, as_filled_text, as_text
 from jaxbert.tasks.readers.columns import Columns
 from jaxbert.text.readers.sources import find_table
 from jaxbert.text.readers.tfds import DEV
@@ -28,15 +28,17 @@ class MinimalPairs(Yardstick):
     name = "minimal-pairs"
     headline = ("accuracy",)
 
-    def __init__(self, source: PathLike, options: FileOptions) -> None:
+    def __init__(self, examples: Examples) -> None:
+        super().__init__(examples)
+        self._paradigms = np.array([row.answer for row in examples.rows])
+
+    @classmethod
+    def read(cls, source: PathLike, options: FileOptions) -> Self:
         if len(options.text_fields) not in (0, 2):
             raise UserError("Give --text-field twice: for the good sentences' column, and then for the bad ones'.")
         columns = Columns(options, (), None, True, own_labels=_PARADIGMS, only_texts=_PAIRS, needs_label=False)
         path = find_table(source, DEV)
-        self.examples = columns.read(path, lambda cell, place: as_text(cell, place).strip(), text=as_filled_text)
-        self._paradigms = np.array([row.answer for row in self.examples.rows])
-        if len(set(self._paradigms)) == len(self._paradigms) > 1 and not options.label_field:
-            self._paradigms[:] = ""  # in many files a UID names one row
+        return cls(columns.read(path, lambda cell, place: as_text(cell, place).strip(), text=as_filled_text))
 
     def outcomes(self, model: Release, batch: BatchConfig, mesh: Mesh, speed: SpeedConfig) -> np.ndarray:
         scorer = SentenceScorer(model.network, model.tokenizer, speed, mesh, batch.batch_size)

@@ -1,7 +1,7 @@
 """The interface of a task that scores a model as it is, with no head trained for it."""
 
 import abc
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -18,11 +18,14 @@ class Yardstick(abc.ABC):
 
     name: ClassVar[str]
     headline: ClassVar[tuple[str, ...]]  # the metrics whose mean compares models
-    examples: Examples
 
+    def __init__(self, examples: Examples) -> None:
+        self.examples = examples
+
+    @classmethod
     @abc.abstractmethod
-    def __init__(self, source: PathLike, options: FileOptions) -> None:
-        """Reads the examples."""
+    def read(cls, source: PathLike, options: FileOptions) -> Self:
+        """Reads the examples that `--dev` names."""
 
     @abc.abstractmethod
     def outcomes(self, model: Release, batch: BatchConfig, mesh: Mesh, speed: SpeedConfig) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The fine-tuning tasks by name. Each has one file, with its features, loss, decoding and metrics."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,10 @@ from jaxbert.errors import UserError, suggestion
 from jaxbert.registry import Registry
 from jaxbert.tasks.base import Task
 from jaxbert.tasks.classification import Classification
+from jaxbert.tasks.embedding import Embedding
+from jaxbert.tasks.examples import is_spelling_of
 from jaxbert.tasks.glue import GLUE
+from jaxbert.tasks.multilabel import Multilabel
 from jaxbert.tasks.regression import Regression
 from jaxbert.tasks.squad import Squad
 from jaxbert.tasks.tagging import Tagging
@@ -18,6 +20,8 @@ TASKS.register("classification", Classification)
 TASKS.register("regression", Regression)
 TASKS.register("tagging", Tagging)
 TASKS.register("squad", Squad)
+TASKS.register("multilabel", Multilabel)
+TASKS.register("embedding", Embedding)
 for _name, _entry in GLUE.items():
     TASKS.register(_name, _entry.task)
 ONLY_SCORED = ("minimal-pairs", "similarity", "retrieval")  # `evaluate` has these too, for models without a task's head
@@ -32,11 +36,6 @@ def task_name(spelling: Any) -> str:
             f"{spelling} is a task to score, and not to train on. Use `jaxbert evaluate --task {spelling}`."
         )
     raise UserError(f"Unknown task {spelling}. {suggestion(str(spelling).lower(), [*TASKS, *ONLY_SCORED])}")
-
-
-def is_spelling_of(spelling: Any, name: str) -> bool:
-    """Returns whether the two name one task, whatever their case, hyphens and underscores."""
-    return re.sub("[-_]", "", str(spelling).lower()) == re.sub("[-_]", "", name.lower())
 
 
 def task_defaults(name: str) -> Mapping[str, Any]:

@@ -10,17 +10,17 @@ import numpy as np
 import pydantic
 
 from jaxbert.errors import UserError
-from jaxbert.hub.release import TaskHead
+from jaxbert.hub.release import Embedder, Release, TaskHead
 from jaxbert.layers.network import Params
 from jaxbert.settings import Settings
-from jaxbert.tasks.batches import TaskBatch
 from jaxbert.tasks.examples import Example, Examples, FileOptions, as_text
-from jaxbert.tasks.features import Features, Template
+from jaxbert.tasks.features import Features, TaskBatch, Template
 from jaxbert.tasks.readers.columns import Columns
 from jaxbert.text.tokenizers.tokenizer import Tokenizer
 from jaxbert.training.losses import soft_cross_entropy
 
 Prediction = dict[str, Any]
+_SINGLE = "single_label_classification"
 
 
 class Task(Settings):
@@ -36,6 +36,8 @@ class Task(Settings):
     """The columns in which to look for the text first. Training records those that it used."""
     label_field: str | None = None
     """The column in which to look for the label first. Training records the one that it used."""
+    best_by: str | None = None
+    """The metric that chooses `RUN@best`, such as `f1` or `loss`. `null` takes the task's chief ones."""
 
     kind: ClassVar[str]  # of head, as in the name of its class in `transformers`
     problem_type: ClassVar[str | None] = None
@@ -48,7 +50,16 @@ class Task(Settings):
     @classmethod
     def fits(cls, head: TaskHead) -> bool:
         """Returns whether a trained head can serve this task."""
-        return head.kind == cls.kind and len(head.labels) > 1 and head.problem_type != "regression"
+        return head.kind == cls.kind and len(head.labels) > 1 and head.problem_type in (None, cls.problem_type, _SINGLE)
+
+    @classmethod
+    def settings_from(cls, model: Release) -> dict[str, dict[str, Any]]:
+        """Returns the settings, by section, that a run of this task takes over from the model that it starts from."""
+        return {}
+
+    def embedder(self, seq_len: int) -> Embedder | None:
+        """Returns how a model that was trained on this task embeds a text, if the task decides that."""
+        return None
 
     @property
     @abc.abstractmethod
@@ -101,9 +112,28 @@ class Task(Settings):
         """Returns a sentence for each sign in the scores that the model has learned nothing."""
         return []
 
+    def details(self, examples: Examples, predictions: list[Prediction]) -> dict[str, Any]:
+        """Returns the scores that are more than one number, such as those of each class."""
+        return {}
+
+    def blank_outputs(self, features: Features, row: int) -> np.ndarray:
+        """Returns zeros in the shape of the network's outputs for a row."""
+        tokens = () if self.kind == "SequenceClassification" else (len(features.rows[row].ids),)
+        return np.zeros((*tokens, len(self.labels)), np.float32)
+
+    def strata(self, example: Example) -> Sequence[Any]:
+        """Returns the classes of an example, each of which a dev set that is split off should have its share of."""
+        return ()
+
+    def chief_score(self, scores: Mapping[str, float]) -> float:
+        """Returns the mean of the `headline` metrics."""
+        return sum(scores[name] for name in self.headline) / len(self.headline)
+
     def merit(self, scores: Mapping[str, float]) -> float:
         """Returns the figure that ranks checkpoints, highest first."""
-        return sum(scores[name] for name in self.headline) / len(self.headline)
+        if self.best_by is None:
+            return self.chief_score(scores)
+        return -scores[self.best_by] if self.best_by.endswith(("loss", "rmse")) else scores[self.best_by]
 
     def finished(self, head: Params, scores: Mapping[str, float]) -> tuple[Self, Params]:
         """Returns the task and its head ready for use, given a checkpoint's head and its scores on the dev set."""

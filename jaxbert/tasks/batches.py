@@ -2,26 +2,14 @@
 
 import collections
 import itertools
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxbert.data import random_numbers
 from jaxbert.data.rows import NO_ROW
-from jaxbert.tasks.features import Features
+from jaxbert.tasks.features import Features, TaskBatch
 
-NO_TARGET = -1
 _FLOPS_PER_COMPILATION = 3e11  # what a CPU does in that time
-
-
-class TaskBatch(NamedTuple):
-    """Holds some padded rows of a task, with their targets."""
-
-    input_ids: Any
-    is_real: Any
-    segment_ids: Any
-    targets: Any
-    numbers: Any  # of the rows among the features, or NO_ROW
 
 
 def bucket_lengths(lengths: np.ndarray, seq_len: int, most: int, flops_per_token: float) -> np.ndarray:
@@ -67,22 +55,8 @@ class Batches:
         return int(self._padded_lengths[members[members != NO_ROW]].max())
 
     def _build(self, members: np.ndarray, places: np.ndarray) -> TaskBatch:
-        features, shape = self._features, (len(places), self._length(members))
-        like = np.asarray(features.targets[0])
-        target_shape = (*shape, *like.shape[1:]) if features.per_token else (len(places), *like.shape)
-        batch = TaskBatch(
-            np.full(shape, self._pad_id, np.int32),
-            np.zeros(shape, bool),
-            np.zeros(shape, np.int8),
-            np.full(target_shape, NO_TARGET, np.float32 if like.dtype.kind == "f" else np.int32),
-            np.where(places < self.batch_size, members[places % self.batch_size], NO_ROW).astype(np.int32),
-        )
-        for place in np.flatnonzero(batch.numbers != NO_ROW):
-            row, target = features.rows[batch.numbers[place]], features.targets[batch.numbers[place]]
-            tokens = place, slice(len(row.ids))
-            batch.input_ids[tokens], batch.is_real[tokens], batch.segment_ids[tokens] = row.ids, True, row.segments
-            batch.targets[tokens if features.per_token else place] = target
-        return batch
+        numbers = np.where(places < self.batch_size, members[places % self.batch_size], NO_ROW).astype(np.int32)
+        return self._features.batch(numbers, self._length(members), self._pad_id)
 
 
 class ShuffledBatches(Batches):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pydantic
 
@@ -15,9 +16,9 @@ from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.hub.release import TaskHead
 from jaxbert.tasks.base import Prediction
-from jaxbert.tasks.batches import NO_TARGET, TaskBatch
-from jaxbert.tasks.examples import Examples, FileOptions
-from jaxbert.tasks.features import Features, Template
+from jaxbert.tasks.classes import ClassWeights, as_setting, scores_by_class, weight_of_each
+from jaxbert.tasks.examples import Example, Examples, FileOptions
+from jaxbert.tasks.features import NO_TARGET, Features, TaskBatch, Template
 from jaxbert.tasks.readers.labels import as_label, distinct, no_label_marks, numbered, refuse_joined_labels
 from jaxbert.tasks.text_level import TextLevel
 from jaxbert.training.losses import cross_entropy
@@ -33,6 +34,8 @@ class Classification(TextLevel):
     """A second name for each label, which files may use."""
     no_label: tuple[str, ...] | None = None
     """The labels that mean that a row has none. Such rows are left out. `null` recognises `-`, `NA` and the like."""
+    class_weights: ClassWeights = None
+    """The weight of each class's rows in the loss: `balanced`, so that all count alike, or as in `{spam: 5}`."""
 
     problem_type = "single_label_classification"
     found_by_training = (*TextLevel.found_by_training, "spellings")
@@ -75,7 +78,14 @@ class Classification(TextLevel):
         console.say(f"{len(labels):,} classes, with their rows: {listed}{'...' if labels[_CLASSES_SHOWN:] else '.'}")
         if lone := [label for label, size in sizes.items() if size == 1]:
             console.warn(f"These labels have one row each in {train.source}: {', '.join(lone[:10])}. Are they meant?")
+        if self.class_weights == "balanced":
+            weights = len(train.rows) / len(sizes) / np.array([max(sizes[label], 1) for label in labels])
+            task = task.model_copy(update={"class_weights": as_setting(labels, weights)})
+        weight_of_each(labels, task.class_weights)
         return task
+
+    def strata(self, example: Example) -> Sequence[Any]:
+        return [example.answer]
 
     def continuing(self, head: TaskHead) -> Self | None:
         if not (task := super().continuing(head)) or not self.spellings:
@@ -103,7 +113,15 @@ class Classification(TextLevel):
         )
 
     def losses(self, logits: jax.Array, rows: TaskBatch) -> jax.Array:
-        return cross_entropy(logits, rows.targets)
+        losses = cross_entropy(logits, rows.targets)
+        if self.class_weights is None:
+            return losses
+        return losses * jnp.asarray(weight_of_each(self.labels, self.class_weights))[rows.targets]
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Returns the probability of each class, along the last axis."""
+        odds = np.exp(logits.astype(float) - logits.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
 
     def decode(self, examples: Examples, features: Features, logits: Sequence[np.ndarray]) -> list[Prediction]:
         return [
@@ -113,9 +131,7 @@ class Classification(TextLevel):
     def score(self, examples: Examples, predictions: list[Prediction]) -> dict[str, float]:
         from sklearn import metrics
 
-        ids = {label: id_ for id_, label in enumerate(self.labels)}
-        truth, found = self.label_ids(examples), [ids[prediction["label"]] for prediction in predictions]
-        positive = self._positive_class()
+        truth, found, positive = self.label_ids(examples), self._chosen(predictions), self._positive_class()
         with warnings.catch_warnings(action="ignore"):  # of a single class, which `warnings` reports
             return {
                 "accuracy": float(metrics.accuracy_score(truth, found)),
@@ -124,6 +140,18 @@ class Classification(TextLevel):
                 "majority_accuracy": float(np.bincount(truth).max() / len(truth)),
                 "predicted_classes": len(set(found)),
             }
+
+    def details(self, examples: Examples, predictions: list[Prediction]) -> dict[str, Any]:
+        """Returns the scores of the `classes`, and their `confusion`: how often each true class was taken for each."""
+        truth, found = self.label_ids(examples), self._chosen(predictions)
+        confusion: dict[str, dict[str, int]] = {label: {} for label in self.labels}
+        for (true, chosen), count in sorted(collections.Counter(zip(truth, found, strict=True)).items()):
+            confusion[self.labels[true]][self.labels[chosen]] = count
+        return {"classes": scores_by_class(self.labels, truth, found), "confusion": confusion}
+
+    def _chosen(self, predictions: list[Prediction]) -> list[int]:
+        ids = {label: id_ for id_, label in enumerate(self.labels)}
+        return [ids[prediction["label"]] for prediction in predictions]
 
     def warnings(self, scores: Mapping[str, float]) -> list[str]:
         if scores["predicted_classes"] > 1 or scores["majority_accuracy"] == 1:

@@ -2,12 +2,14 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jaxbert import console
 from jaxbert.errors import UserError
+from jaxbert.text.readers.tables import Table
 
 _BAD_ROWS_SHOWN = 3
 
@@ -19,22 +21,37 @@ class FileOptions(NamedTuple):
     label_field: str | None = None
     encoding: str = "utf-8"
     skip_bad: bool = False
+    more_label_fields: tuple[str, ...] = ()  # if each label has a column of its own
+
+    @property
+    def label_fields(self) -> tuple[str, ...]:
+        """Every column that the user named for labels."""
+        return () if self.label_field is None else (self.label_field, *self.more_label_fields)
 
 
 def file_options(
-    text_field: str | Sequence[str], label_field: str | Sequence[str] | None, encoding: str, skip_bad: bool = False
+    text_field: str | Sequence[str],
+    label_field: str | Sequence[str] | None,
+    encoding: str,
+    skip_bad: bool = False,
+    task: str | None = None,
 ) -> FileOptions:
     """Checks a command's arguments about its files, and returns them as one value."""
     text_fields = (text_field,) if isinstance(text_field, str) else tuple(text_field)
     label_fields = (label_field,) if isinstance(label_field, str) else tuple(label_field or ())
-    if len(text_fields) > 2:
-        raise UserError("Give --text-field once, or twice for a pair.")
-    if len(label_fields) > 1:
+    if len(text_fields) > (3 if is_spelling_of(task, "embedding") else 2):
+        raise UserError("Give --text-field once, twice for a pair, or three times for the triples of --task embedding.")
+    if len(label_fields) > 1 and not is_spelling_of(task, "multilabel"):
         raise UserError(
-            f"--label-field names {len(label_fields)} columns, and several labels for a row are not supported. "
-            "Give it once, and train a model for each column."
+            f"--label-field names {len(label_fields)} columns, and this task has one label for a row. For several "
+            "labels, use --task multilabel."
         )
-    return FileOptions(text_fields, label_fields[0] if label_fields else None, encoding, skip_bad)
+    return FileOptions(text_fields, label_fields[0] if label_fields else None, encoding, skip_bad, label_fields[1:])
+
+
+def is_spelling_of(spelling: Any, name: str) -> bool:
+    """Returns whether the two name one task, whatever their case, hyphens and underscores."""
+    return re.sub("[-_]", "", str(spelling).lower()) == re.sub("[-_]", "", name.lower())
 
 
 class Example(NamedTuple):
@@ -57,6 +74,8 @@ class Examples:
     label_field: str | None = None
     counts: dict[str, int] = field(default_factory=dict)  # of faults that reading found
     class_names: Sequence[str] = ()  # what the file calls its numbered labels, if it says
+    label_columns: tuple[str, ...] = ()  # in place of `label_field`, if a row has several labels
+    table: Table | None = field(default=None, compare=False, repr=False)  # the whole file, if it is one
 
     def __post_init__(self) -> None:
         if not self.rows:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tokenizers
 
+from jaxbert.data.rows import NO_ROW
 from jaxbert.errors import UserError
 from jaxbert.text.tokenizers.tokenizer import Tokenizer
 
+NO_TARGET = -1
 _TEXTS_AT_ONCE = 4096
 
 
@@ -21,6 +23,26 @@ class Row(NamedTuple):
     ids: np.ndarray
     segments: np.ndarray
     starts: tuple[int, ...]  # the column of each text's first token
+
+
+class TaskBatch(NamedTuple):
+    """Holds some padded rows of a task, with their targets."""
+
+    input_ids: Any
+    is_real: Any
+    segment_ids: Any
+    targets: Any
+    numbers: Any  # of the rows among the features, or NO_ROW
+
+
+def padded_tokens(rows: Sequence[Row | None], length: int, pad_id: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the ids, the attention mask and the segments of rows that are padded to `length`. None is all padding."""
+    is_real = np.arange(length) < np.array([len(row.ids) if row else 0 for row in rows])[:, None]
+    ids, segments = np.full(is_real.shape, pad_id, np.int32), np.zeros(is_real.shape, np.int8)
+    if filled := [row for row in rows if row]:
+        ids[is_real] = np.concatenate([row.ids for row in filled])
+        segments[is_real] = np.concatenate([row.segments for row in filled])
+    return ids, is_real.astype(np.int32), segments
 
 
 class Template:
@@ -44,6 +66,16 @@ class Template:
         for start in range(0, len(sentences), _TEXTS_AT_ONCE):
             batch = sentences[start : start + _TEXTS_AT_ONCE]
             yield from self._word_backend.encode_batch(batch, is_pretokenized=True, add_special_tokens=False)
+
+    def for_embedding(self, texts: Sequence[str], lowercase: bool) -> tuple[list[Row], int]:
+        """Returns a row for each text, and how many were cut. As in other libraries, a written [SEP] is that token."""
+        rows, truncated, room = [], 0, self.room(1)
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            batch = [text.lower() if lowercase else text for text in texts[start : start + _TEXTS_AT_ONCE]]
+            for encoding in self._tokenizer.backend.encode_batch_fast(batch, add_special_tokens=False):
+                truncated += len(encoding) > room
+                rows.append(self.fill(encoding.ids[:room]))
+        return rows, truncated
 
     @functools.cached_property
     def _word_backend(self) -> tokenizers.Tokenizer:
@@ -100,3 +132,14 @@ class Features:
     def lengths(self) -> np.ndarray:
         """The number of tokens in each row."""
         return np.array([len(row.ids) for row in self.rows])
+
+    def batch(self, numbers: np.ndarray, length: int, pad_id: int) -> Any:
+        """Returns the rows with these numbers as a batch of that length. NO_ROW gives a row of padding."""
+        rows = [None if number == NO_ROW else self.rows[number] for number in numbers]
+        (ids, is_real, segments), like = padded_tokens(rows, length, pad_id), np.asarray(self.targets[0])
+        shape = (*ids.shape, *like.shape[1:]) if self.per_token else (len(rows), *like.shape)
+        targets = np.full(shape, NO_TARGET, np.float32 if like.dtype.kind == "f" else np.int32)
+        for place in np.flatnonzero(numbers != NO_ROW):
+            tokens = place, slice(is_real[place].sum())
+            targets[tokens if self.per_token else place] = self.targets[numbers[place]]
+        return TaskBatch(ids, is_real.astype(bool), segments, targets, numbers)

@@ -1,7 +1,7 @@
 """Presents any task to the trainer as an objective."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,9 +10,8 @@ from jaxbert.data.rows import NO_ROW
 from jaxbert.layers.network import EncoderInput, NetworkConfig, Params, SpeedConfig
 from jaxbert.layers.task_heads import Head
 from jaxbert.tasks.base import Task
-from jaxbert.tasks.batches import TaskBatch
 from jaxbert.tasks.examples import Examples
-from jaxbert.tasks.features import Features
+from jaxbert.tasks.features import Features, TaskBatch
 from jaxbert.training.objective import Objective, Result
 from jaxbert.training.tally import Tally, Totals
 
@@ -57,6 +56,12 @@ class FineTuning(Objective):
             return means
         examples, features = self._dev
         return means | self.task.score(examples, self.task.decode(examples, features, logits_by_row(tally)))
+
+    def details(self, tally: Tally) -> dict[str, Any]:
+        if not self._dev or type(self.task).details is Task.details:  # decoding again would be for nothing
+            return {}
+        examples, features = self._dev
+        return self.task.details(examples, self.task.decode(examples, features, logits_by_row(tally)))
 
     def cost(self, heldout: Mapping[str, float]) -> float:
         return -self.task.merit(heldout)

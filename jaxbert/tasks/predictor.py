@@ -51,8 +51,12 @@ class Predictor:
 
     def __call__(self, examples: Examples) -> tuple[list[Prediction], dict[str, int]]:
         """Returns a prediction for each example, and the counts of what was cut or mended."""
-        data = encoded(self._objective.task, examples, self._template)
+        data = self.encoded(examples)
         return self._objective.task.decode(examples, data.features, self.logits(data)), data.counts
+
+    def encoded(self, examples: Examples) -> Encoded:
+        """Returns the examples with their rows of tokens."""
+        return encoded(self._objective.task, examples, self._template)
 
     def logits(self, data: Encoded) -> list[np.ndarray]:
         """Returns the logits of each row. Logits for tokens may go on past the row's end, into its padding."""

@@ -14,9 +14,8 @@ from jaxbert.errors import UserError
 from jaxbert.hub.release import TaskHead
 from jaxbert.layers.network import Params
 from jaxbert.tasks.base import Prediction
-from jaxbert.tasks.batches import TaskBatch
 from jaxbert.tasks.examples import Examples, FileOptions, as_text
-from jaxbert.tasks.features import Features, Template
+from jaxbert.tasks.features import Features, TaskBatch, Template
 from jaxbert.tasks.text_level import TextLevel
 
 # A head's float32 output is rounded to about 1e-7 of the labels' mean. Past this many deviations from zero, that shows.
@@ -36,14 +35,14 @@ class Regression(TextLevel):
 
     @classmethod
     def fits(cls, head: TaskHead) -> bool:
-        return head.kind == cls.kind and len(head.labels) == 1
+        return head.kind == cls.kind and len(head.labels) == 1 and head.problem_type != "multi_label_classification"
 
     @property
     def headline(self) -> tuple[str, ...]:
         return ("pearson", "spearman")
 
     def read(self, path: Path, options: FileOptions, labelled: bool) -> Examples:
-        examples = self._columns(options, labelled).read(path, _as_number)
+        examples = self._columns(options, labelled).read(path, as_number)
         *others, last = examples.rows
         is_bare = "".join(last.texts).strip(" :").casefold() in ("", "total", "sum", "合计", "总计")
         if (
@@ -101,15 +100,9 @@ class Regression(TextLevel):
         return [{"value": float(row[0]) * spread + mean + self.offset} for row in logits]
 
     def score(self, examples: Examples, predictions: list[Prediction]) -> dict[str, float]:
-        """Returns the correlations and the errors. A constant has no correlation, and scores 0."""
-        from scipy import stats
-
         truth, found = np.array([row.answer for row in examples.rows]), np.array([p["value"] for p in predictions])
         truth, found = truth - truth.mean(), found - truth.mean()
-        both_vary = np.ptp(truth) and np.ptp(found)
-        return {
-            "pearson": float(stats.pearsonr(truth, found).statistic) if both_vary else 0.0,
-            "spearman": float(stats.spearmanr(truth, found).statistic) if both_vary else 0.0,
+        return correlations(truth, found) | {
             "rmse": float(np.sqrt(np.mean((truth - found) ** 2))),
             "constant_rmse": float(truth.std()),
         }
@@ -120,7 +113,19 @@ class Regression(TextLevel):
         return [f"The model's error, {scores['rmse']:.4g}, is no less than the mean's, {scores['constant_rmse']:.4g}."]
 
 
-def _as_number(value: Any, place: str) -> float:
+def correlations(truth: np.ndarray, found: np.ndarray) -> dict[str, float]:
+    """Returns `pearson` and `spearman`. A constant has no correlation, and scores 0."""
+    from scipy import stats
+
+    both_vary = np.ptp(truth) and np.ptp(found)
+    return {
+        "pearson": float(stats.pearsonr(truth, found).statistic) if both_vary else 0.0,
+        "spearman": float(stats.spearmanr(truth, found).statistic) if both_vary else 0.0,
+    }
+
+
+def as_number(value: Any, place: str) -> float:
+    """Returns a cell as a finite number."""
     text = as_text(value, place)
     try:
         if math.isfinite(number := float(text)):

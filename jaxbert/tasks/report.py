@@ -15,6 +15,8 @@ _MEANINGS = {
     "skipped_rows": "Rows that are empty or repeat the header, and are passed over",
     "bad_rows": "Rows that cannot be read, and are left out",
     "unlabelled_rows": "Rows that have no label, and are left out",
+    "other_pairs": "Pairs that have another label, and are left out",
+    "queries_without_answers": "Queries that have no relevant document, and are left out",
     "empty_texts": "Rows with an empty text",
     "truncated": "Rows that are cut to train.seq_len={seq_len}",
     "split_sentences": "Sentences that are longer than train.seq_len={seq_len}, and go on in further rows",

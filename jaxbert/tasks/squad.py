@@ -15,9 +15,8 @@ from jaxbert.hub.release import TaskHead
 from jaxbert.layers.network import Params
 from jaxbert.tasks import answer_metrics
 from jaxbert.tasks.base import Prediction, Task
-from jaxbert.tasks.batches import TaskBatch
 from jaxbert.tasks.examples import Example, Examples, FileOptions
-from jaxbert.tasks.features import Features, Template
+from jaxbert.tasks.features import Features, TaskBatch, Template
 from jaxbert.tasks.readers.questions import read_questions
 from jaxbert.training.losses import cross_entropy, soft_cross_entropy
 

@@ -12,9 +12,8 @@ import tokenizers
 from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.tasks.base import Prediction, Task
-from jaxbert.tasks.batches import NO_TARGET, TaskBatch
 from jaxbert.tasks.examples import Example, Examples, FileOptions, as_text
-from jaxbert.tasks.features import Features, Template
+from jaxbert.tasks.features import NO_TARGET, Features, TaskBatch, Template
 from jaxbert.tasks.readers import tags
 from jaxbert.tasks.readers.labels import distinct, numbered
 from jaxbert.tasks.readers.tagged import TaggedReader

@@ -6,9 +6,8 @@ import jax
 
 from jaxbert.data.rows import NO_ROW
 from jaxbert.tasks.base import Task
-from jaxbert.tasks.batches import TaskBatch
 from jaxbert.tasks.examples import Examples
-from jaxbert.tasks.features import Features, Template
+from jaxbert.tasks.features import Features, TaskBatch, Template
 
 
 class TextLevel(Task):

@@ -27,7 +27,7 @@ def choose_accumulation(step: TrainStep, batch: Any, kept: int | None = None) ->
     mesh, batch_size = step.mesh, len(jax.tree.leaves(batch)[0])
     mesh.check_batch(batch_size, 1)
     rows = batch_size // mesh.row_shards
-    choices = [1] if step.objective.rows_interact else divisors(rows)
+    choices = divisors(rows) if step.objective.can_accumulate else [1]
     limit = min(hosts.gather(memory_limit(mesh.local_devices)))
 
     def measure(accumulation: int) -> float:
@@ -108,5 +108,5 @@ def _remedy(step: TrainStep, footprint: Footprint, rows: int, accumulation: int)
         return "The rows' recurrent memory takes the most. Use more devices, or a smaller train.batch_size."
     if step.speed.remat != "full":
         return "The activations take the most. Recompute them with speed.remat=full."
-    smaller = "train.batch_size" if step.objective.rows_interact else "train.seq_len"
+    smaller = "train.seq_len" if step.objective.can_accumulate else "train.batch_size"
     return f"The activations take the most. Split them with mesh.tensor, or use a smaller {smaller}."

@@ -82,6 +82,7 @@ class Loop:
         self._health = Health(self._objective.weights, self._warn, first_loss)
         self._step_pace, self._evaluation_pace, self._probe_pace = watchdog.Pace(), watchdog.Pace(), watchdog.Pace()
         self._interval = _Interval()
+        self._details: dict[str, Any] = {}  # of the latest evaluation
         self._as_votes = functools.cache(self._mesh.votes)
         self._earlier_vote: Any = _Request.CONTINUE
         # The real tokens and the seconds of training so far, over all resumes.
@@ -154,9 +155,11 @@ class Loop:
         if self._heldout is None:
             return {}
         with self._evaluation_pace.limited("scoring the held-out rows"):
-            values = self._objective.metrics(self._compiled.evaluator(state.params | state.frozen, self._heldout))
+            tally = self._compiled.evaluator(state.params | state.frozen, self._heldout)
+            values = self._objective.metrics(tally)
         if broken := [name for name, value in values.items() if not np.isfinite(value)]:
             raise self._health.divergence(step, f"the held-out {', '.join(broken)} came out not finite")
+        self._details = self._objective.details(tally)
         _show_scores("held-out", step, values)
         self._record(step, "heldout", values)
         self._health.check_heldout(step, values["loss"], self._objective.is_worse_than_guessing(values))
@@ -180,6 +183,7 @@ class Loop:
         if scores and (cost := self._objective.cost(scores)) is not None:
             notes |= {"cost": cost, "heldout": self._stage.heldout_name}
         progress = self._spent | {"heldout": scores or {}, "log": self._metrics.unwritten()}
+        progress |= {"details": self._details} if scores and self._details else {}
         self._checkpoints.save(step, state, progress, notes)
         self._tell("on_checkpoint", step)
 

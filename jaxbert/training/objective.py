@@ -31,8 +31,13 @@ class Objective(abc.ABC):
     # So do the entries of single parameters where these masks, by the parameter's path, are True.
     fixed_entries: Mapping[str, np.ndarray] = {}
     # Set this if a row's loss depends on other rows, as with in-batch negatives. `loss` is then given the whole batch,
-    # and accumulation is refused. Otherwise it may be given any share of the rows.
+    # and accumulation is refused, unless the objective is a `Contrastive`. Otherwise it may be given any of the rows.
     rows_interact: bool = False
+
+    @property
+    def can_accumulate(self) -> bool:
+        """Whether a batch can be split into micro-batches without changing its loss."""
+        return not self.rows_interact
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Params:
@@ -66,6 +71,10 @@ class Objective(abc.ABC):
         """Returns the values to log. It runs on the host, so it can compute what is not a mean, such as AUC."""
         return tally.means(self.weights)
 
+    def details(self, tally: Tally) -> dict[str, Any]:
+        """Returns whatever else a checkpoint keeps of its evaluation, such as a confusion matrix, as plain values."""
+        return {}
+
     def cost(self, heldout: Mapping[str, float]) -> float | None:
         """Returns the figure that ranks checkpoints, lowest first, or None if this one cannot be the best."""
         return heldout["loss"]
@@ -77,6 +86,30 @@ class Objective(abc.ABC):
     def warnings(self, heldout: Mapping[str, float]) -> list[str]:
         """Returns the warnings that these held-out metrics call for."""
         return []
+
+
+class Contrastive(Objective):
+    """An objective that represents each row by itself, and then compares the representations of the whole batch.
+
+    That lets the trainer accumulate exactly, by caching gradients (Gao et al., 2021).
+    """
+
+    rows_interact = True
+
+    @property
+    def can_accumulate(self) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def represent(self, params: Params, inputs: Any, dropout_key: jax.Array | None) -> jax.Array:
+        """Returns an array whose first axis runs over these rows, which may be any share of the batch."""
+
+    @abc.abstractmethod
+    def compare(self, vectors: jax.Array, inputs: Any) -> Result:
+        """Returns the sums of the whole batch from its representations. It uses no parameters."""
+
+    def loss(self, params: Params, inputs: Any, dropout_key: jax.Array | None, memory: Any) -> Result:
+        return self.compare(self.represent(params, inputs, dropout_key), inputs)
 
 
 class Feed(Protocol):

@@ -1,6 +1,7 @@
 """The train step: one jitted, sharded function that gives the same gradient however a batch is split."""
 
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -15,8 +16,10 @@ from jaxbert.hardware import compiler
 from jaxbert.hardware.mesh import Mesh, constrain, put
 from jaxbert.layers.network import Params, SpeedConfig
 from jaxbert.training import optimizers
-from jaxbert.training.objective import Objective, Result
+from jaxbert.training.objective import Contrastive, Objective, Result
 from jaxbert.training.tally import Totals
+
+_Share = Callable[..., tuple[jax.Array, Result]]  # a micro-batch's part of the loss, as `_share_of_loss` gives it
 
 
 class State(NamedTuple):
@@ -119,7 +122,7 @@ class TrainStep:
 
     def trace(self, batch: Any, accumulation: int) -> jax.stages.Traced:
         """Returns the step, traced for batches of this shape but not yet compiled."""
-        if self.objective.rows_interact and accumulation > 1:
+        if accumulation > 1 and not self.objective.can_accumulate:
             raise UserError(
                 f"This objective compares the rows of a batch with each other, so train.accumulation={accumulation} "
                 "would change its loss. Use train.accumulation=1, with speed.remat=full if memory is short."
@@ -164,18 +167,33 @@ class TrainStep:
         accumulation: int = 1,
     ) -> tuple[Params, Totals, Totals, Any]:
         """Returns the gradient of the whole batch's loss, the objective's sums and counts, and the next memory."""
-        batch, memory = jax.tree.map(lambda rows: _deal(rows, accumulation), (batch, memory))
-        counts = self._count(batch)
+        dealt, memory = jax.tree.map(lambda rows: _deal(rows, accumulation), (batch, memory))
+        counts, frozen, objective = self._count(dealt), frozen or {}, self.objective
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), ~step), accumulation)
-        accumulate = self._accumulate
-        if self.mesh.replicas > 1 and not self.objective.rows_interact:
-            # Left to the compiler, the replicas would add up their gradients after every micro-batch.
-            whole, by_row = PartitionSpec(), PartitionSpec(None, "data")
-            accumulate = self.mesh.on_each_replica(
-                self._accumulate_and_reduce, (whole, whole, whole, (by_row, whole, by_row)), (whole, whole, by_row)
-            )
-        grads, sums, memory = accumulate(params, frozen or {}, counts, (batch, keys, memory))
+        if isinstance(objective, Contrastive) and accumulation > 1:
+            cached, sums = _gradient_of_representations(objective, params | frozen, batch, dealt, keys, counts)
+            share = functools.partial(_share_by_cached_gradient, objective)
+            return self._by_replica(share)(params, frozen, counts, (dealt, keys, cached))[0], sums, counts, None
+        share = functools.partial(_share_of_loss, objective)
+        accumulate = functools.partial(self._accumulate, share) if objective.rows_interact else self._by_replica(share)
+        grads, sums, memory = accumulate(params, frozen, counts, (dealt, keys, memory))
         return grads, sums, counts, jax.tree.map(_collect, memory)
+
+    def _by_replica(self, share: _Share) -> Callable[..., tuple[Params, Totals, Any]]:
+        """Returns `_accumulate` as each replica runs it on its own rows, followed by one sum over the replicas.
+
+        Left to the compiler, the replicas would add up their gradients after every micro-batch.
+        """
+        if self.mesh.replicas == 1:
+            return functools.partial(self._accumulate, share)
+
+        def accumulate_and_reduce(*arguments: Any) -> tuple[Params, Totals, Any]:
+            grads, sums, memory = self._accumulate(share, *arguments)
+            return *jax.lax.psum((grads, sums), "data"), memory
+
+        whole, by_row = PartitionSpec(), PartitionSpec(None, "data")
+        arguments, results = (whole, whole, whole, (by_row, whole, by_row)), (whole, whole, by_row)
+        return self.mesh.on_each_replica(accumulate_and_reduce, arguments, results)
 
     def _count(self, dealt: Any) -> Totals:
         """Returns what the sums will be divided by. Corrupting rows twice is cheaper than keeping all their inputs."""
@@ -186,16 +204,12 @@ class TrainStep:
         return jax.tree.map(jnp.sum, jax.lax.map(by_row, dealt))
 
     def _accumulate(
-        self, params: Params, frozen: Params, counts: Totals, micro_batches: tuple[Any, jax.Array, Any]
+        self, share: _Share, params: Params, frozen: Params, counts: Totals, micro_batches: tuple[Any, jax.Array, Any]
     ) -> tuple[Params, Totals, Any]:
         """Adds up the gradients and sums of micro-batches, each given as its rows, dropout key and memory."""
-        objective = self.objective
 
-        def share_of_loss(params: Params, rows: Any, key: jax.Array, memory: Any) -> tuple[jax.Array, Result]:
-            params = jax.tree.map(_without_gradient_where, self._is_fixed, params)
-            result = objective.loss(params | frozen, objective.corrupt(rows)[0], key, memory)
-            terms = (w * result.sums[name] / jnp.maximum(counts[name], 1) for name, w in objective.weights.items())
-            return sum(terms, jnp.float32(0)), result._replace(outputs=None)
+        def share_of_loss(params: Params, *micro_batch: Any) -> tuple[jax.Array, Result]:
+            return share(jax.tree.map(_without_gradient_where, self._is_fixed, params) | frozen, counts, *micro_batch)
 
         def add(total: Params, micro_batch: tuple[Any, jax.Array, Any]) -> tuple[Params, Result]:
             grads, result = jax.grad(share_of_loss, has_aux=True)(params, *micro_batch)
@@ -204,9 +218,40 @@ class TrainStep:
         grads, results = jax.lax.scan(add, optax.tree.zeros_like(params), micro_batches)
         return grads, _add_up(results.sums), results.memory
 
-    def _accumulate_and_reduce(self, *arguments: Any) -> tuple[Params, Totals, Any]:
-        grads, sums, memory = self._accumulate(*arguments)
-        return *jax.lax.psum((grads, sums), "data"), memory
+
+def _share_of_loss(
+    objective: Objective, params: Params, counts: Totals, rows: Any, key: jax.Array, memory: Any
+) -> tuple[jax.Array, Result]:
+    result = objective.loss(params, objective.corrupt(rows)[0], key, memory)
+    return _weighted(objective, result.sums, counts), result._replace(outputs=None)
+
+
+def _weighted(objective: Objective, sums: Totals, counts: Totals) -> jax.Array:
+    terms = (weight * sums[name] / jnp.maximum(counts[name], 1) for name, weight in objective.weights.items())
+    return sum(terms, jnp.float32(0))
+
+
+def _gradient_of_representations(
+    objective: Contrastive, params: Params, batch: Any, dealt: Any, keys: jax.Array, counts: Totals
+) -> tuple[jax.Array, Totals]:
+    """Returns the loss's gradient for each row's representation, by micro-batch, and the batch's sums.
+
+    This first pass keeps no activations. The second has the same dropout keys, and so computes the same values.
+    """
+    vectors = jax.lax.map(lambda it: objective.represent(params, objective.corrupt(it[0])[0], it[1]), (dealt, keys))
+
+    def loss(vectors: jax.Array) -> tuple[jax.Array, Totals]:
+        sums = objective.compare(_collect(vectors), objective.corrupt(batch)[0]).sums
+        return _weighted(objective, sums, counts), sums
+
+    return jax.grad(loss, has_aux=True)(vectors)
+
+
+def _share_by_cached_gradient(
+    objective: Contrastive, params: Params, counts: Totals, rows: Any, key: jax.Array, cached: jax.Array
+) -> tuple[jax.Array, Result]:
+    """Returns a number whose gradient is that of the whole loss through these rows, by the chain rule."""
+    return jnp.sum(objective.represent(params, objective.corrupt(rows)[0], key) * cached), Result({})
 
 
 def _without_gradient_where(is_fixed: bool | np.ndarray, param: jax.Array) -> jax.Array:

@@ -16,7 +16,7 @@ from jaxbert.systems.bert.distilbert import DistilBertObjectiveConfig
 from jaxbert.systems.bert.model import BertConfig
 from jaxbert.systems.tinybert.objective import TinyBertConfig
 from jaxbert.tasks import TASKS
-from jaxbert.tasks.batches import TaskBatch
+from jaxbert.tasks.features import TaskBatch
 from jaxbert.training.tally import Tally
 from tests.building import random_params
 from tests.oracles import dense_labels, longs

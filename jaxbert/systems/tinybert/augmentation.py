@@ -16,9 +16,9 @@ from jaxbert.hardware.mesh import Mesh, put
 from jaxbert.hub.release import Release
 from jaxbert.layers.network import Params, SpeedConfig
 from jaxbert.settings import Settings, Share
-from jaxbert.tasks.batches import Batches, TaskBatch, bucket_lengths
+from jaxbert.tasks.batches import Batches, bucket_lengths
 from jaxbert.tasks.examples import Example
-from jaxbert.tasks.features import Features, Template
+from jaxbert.tasks.features import Features, TaskBatch, Template
 from jaxbert.text.characters import HAN
 from jaxbert.text.words import word_spans, words_of
 

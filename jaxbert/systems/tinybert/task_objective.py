@@ -12,7 +12,7 @@ from jaxbert.layers.network import NetworkConfig, Params, SpeedConfig
 from jaxbert.objectives.distillation import teacher_parts
 from jaxbert.systems.tinybert.layer_matching import LayerMatching
 from jaxbert.tasks.base import Task
-from jaxbert.tasks.batches import TaskBatch
+from jaxbert.tasks.features import TaskBatch
 from jaxbert.tasks.objective import Encoded, FineTuning, text_of
 from jaxbert.training.objective import Objective, Result
 from jaxbert.training.tally import Totals

@@ -53,7 +53,7 @@ class TaskStageJob(TaskJob):
         was_trained_here = teacher.task and teacher.task.settings
         self._teacher_task = config.task if was_trained_here else config.task.adopted(examples)
         config = dataclasses.replace(config, task=self._teacher_task.fitted(examples))
-        super().__init__(config, teacher.tokenizer, examples, config.task.read(files.dev, files.options, labelled=True))
+        super().__init__(config, teacher.tokenizer, *files.with_dev(config.task, examples))
 
     @functools.cached_property
     def identity(self) -> Identity:

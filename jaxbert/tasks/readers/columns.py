@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from jaxbert import console
 from jaxbert.errors import UserError
 from jaxbert.tasks.examples import BadRows, Example, Examples, FileOptions, as_text
-from jaxbert.text.readers.delimited import Sureness
-from jaxbert.text.readers.lines import format_of
+from jaxbert.text.readers.delimited import NUMBERED, Sureness
+from jaxbert.text.readers.lines import format_of, numbered_lines
 from jaxbert.text.readers.tables import Table, read_table
 
 _PAIRS = [
@@ -45,7 +45,7 @@ class _Choice(NamedTuple):
     is_guessed: bool  # one of them is merely the column that was left
 
 
-class _Header:
+class Header:
     """Finds columns whatever their case and punctuation. Each method returns () for what is not there."""
 
     def __init__(self, cells: Sequence[str]) -> None:
@@ -109,22 +109,35 @@ class Columns:
     only_texts: Sequence[tuple[str, ...]] = ()
     needs_label: bool = True
 
-    def read(self, path: Path, answer: Cell, unnamed: list[str] | None = None, text: Cell = as_text) -> Examples:
-        """Returns the examples of a table. `unnamed` are its columns if it has no header."""
+    def read(
+        self, path: Path, answer: Cell, unnamed: list[str] | None = None, text: Cell | Sequence[Cell] = as_text
+    ) -> Examples:
+        """Returns the examples of a table.
+
+        Args:
+            path: The table.
+            answer: Reads a label's cell.
+            unnamed: The table's columns, if it has no header.
+            text: Reads a text's cell. It may be a sequence, with a function for each text.
+        """
+        readers = [text] * 3 if callable(text) else text
         bad_rows = BadRows(self.options)
         may_be_lines = format_of(path) == ".txt" and not (
             self.labelled or self.options.text_fields or self.usual_texts[1:] or self.only_texts
         )
-        table = read_table(path, self.options.encoding, self._sureness, unnamed, bad_rows.add, may_be_lines)
+        if self._numbers_its_columns(path):
+            table = read_table(path, self.options.encoding, lambda cells: Sureness.NO, NUMBERED, bad_rows.add)
+        else:
+            table = read_table(path, self.options.encoding, self._sureness, unnamed, bad_rows.add, may_be_lines)
         texts, label, is_guessed = self._choose_in(path, table)
-        id_columns = {name: at for name, at in _Header(table.columns).ids().items() if at not in (*texts, label)}
+        id_columns = {name: at for name, at in Header(table.columns).ids().items() if at not in (*texts, label)}
 
         def example(number: int, cells: list[Any]) -> Example:
             def place(column: int) -> str:
                 return f"{path}, {table.unit} {number}: {table.columns[column]}"
 
             return Example(
-                tuple(text(cells[column], place(column)) for column in texts),
+                tuple(read(cells[column], place(column)) for read, column in zip(readers, texts, strict=False)),
                 None if label is None else answer(cells[label], place(label)),
                 number,
                 {name: str(cells[at]) for name, at in id_columns.items() if cells[at] is not None},
@@ -139,7 +152,7 @@ class Columns:
             "empty_texts": sum(not all("".join(text).strip() for text in row.texts) for row in rows),
         }
         class_names = table.class_names.get(label_field or "", ())
-        examples = Examples(str(path), rows, table.unit, text_fields, label_field, counts, class_names)
+        examples = Examples(str(path), rows, table.unit, text_fields, label_field, counts, class_names, table=table)
         found = f"{path}: {len(rows):,} rows of {' and '.join(text_fields)}"
         found += f", labelled by {label_field}." if label_field else "."
         if is_guessed:
@@ -150,10 +163,21 @@ class Columns:
             console.say(found)
         return examples
 
+    def _numbers_its_columns(self, path: Path) -> bool:
+        """Returns whether the columns are asked for by their numbers, in a file that has no header."""
+        names = (*(self.options.text_fields or self.usual_texts), *self.options.label_fields)
+        if not (names and all(map(str.isdecimal, names)) and format_of(path) in (".csv", ".tsv") and path.is_file()):
+            return False
+        first = next(filter(None, (line for _, line in numbered_lines(path, self.options.encoding))), "")
+        cells = [cell.strip(' "') for cell in re.split("[\t,;|]", first)]
+        has_text = any(cell and not cell.isdecimal() for cell in cells)
+        is_header = set(names) <= set(cells) and (len(names) > 1 or not has_text)
+        return not (is_header or (not self.options.text_fields and Header(cells).obvious_texts()))
+
     def _choose_in(self, path: Path, table: Table) -> _Choice:
         try:
             choice = self._choose(table.columns)
-            halves = (at for name in _HALVES for at in _Header(table.columns).find(name))
+            halves = (at for name in _HALVES for at in Header(table.columns).find(name))
             if self._is_free_to_choose(choice.texts) and (others := set(halves) - {*choice.texts, choice.label}):
                 text, other = table.columns[choice.texts[0]], table.columns[min(others)]
                 raise LookupError(
@@ -179,7 +203,7 @@ class Columns:
         return Sureness.PERHAPS if choice.is_guessed or (is_lone_word and not cells[1:]) else Sureness.SURELY
 
     def _choose(self, cells: Sequence[str]) -> _Choice:
-        header, named_label = _Header(cells), self.options.label_field
+        header, named_label = Header(cells), self.options.label_field
         texts = header.require(*self.options.text_fields) or header.find(*self.usual_texts)
         if self.only_texts:
             texts = texts or next(filter(None, (header.find(*names) for names in self.only_texts)), ())
@@ -199,7 +223,7 @@ class Columns:
             texts, label = texts or header.last_left(label), label or header.last_left(texts)
         if not texts or len(texts) != len(self.usual_texts or texts) or (texts[1:] and not self.may_be_pairs):
             cause = f"the task reads {' and '.join(self.usual_texts)}" if self.usual_texts else "no text is obvious"
-            raise LookupError(f"{cause}. Name the columns with --text-field, in a header if there is none.")
+            raise LookupError(f"{cause}. Name the columns with --text-field: by their numbers, if there is no header.")
         if self.labelled and (not label or label[0] in texts):
             cause = f"there is no column {self.usual_label}" if self.usual_label else "no label is obvious"
             raise LookupError(f"{cause}. Name the label's column with --label-field.")

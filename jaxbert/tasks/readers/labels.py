@@ -18,7 +18,9 @@ _RARE = 1 / 3  # a label is rare if it has fewer rows than this share of the oth
 def as_label(value: Any, place: str) -> str:
     """Returns a cell as a label. 1.0 becomes 1, since spreadsheets and data frames write whole numbers so."""
     if isinstance(value, list):
-        raise UserError(f"{place} is a list, and several labels for a row are not supported. Give each row one.")
+        raise UserError(
+            f"{place} is a list, and this task has one label for a row. For several labels, use --task multilabel."
+        )
     label = unicodedata.normalize("NFC", as_text(value, place).strip())
     if not label:
         raise UserError(f"{place} is empty. Give the row a label, or remove it.")
@@ -112,8 +114,8 @@ def refuse_joined_labels(examples: Examples) -> None:
         ):
             raise examples.error(
                 first_rows[label],
-                f"{label!r} looks like several labels, and several labels for a row are not supported. Give each row "
-                "one or, if this is a class of its own, list all the classes: task.labels=[first,'second, too',...]",
+                f"{label!r} looks like several labels, and this task has one for a row. Use --task multilabel "
+                "or, if this is a class of its own, list all the classes: task.labels=[first,'second, too',...]",
             )
 
 

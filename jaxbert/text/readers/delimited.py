@@ -14,6 +14,7 @@ from jaxbert.text.readers.lines import MAX_LINE_CHARACTERS, format_of
 
 Record = tuple[int, list[Any]]  # the number of a line or row, and its cells
 LINES_LOOKED_AT = 5  # to find the format of a file whose name does not show it
+NUMBERED = ["1", "2", "..."]  # stands for the columns of a file without a header, as many as its first row has
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 20
 # A spreadsheet quotes every field that holds a quote. In other tab-separated files a quote is only text.
@@ -60,7 +61,8 @@ class Delimited:
         self._path, self._lines = path, lines
         self._start, self._delimiter, self.columns = _find_header(path, lines(), is_header)
         if unnamed and not is_header(self.columns):
-            self._start, self.columns = 0, unnamed
+            numbers = [str(number) for number in range(1, len(self.columns) + 1)]
+            self._start, self.columns = 0, numbers if unnamed is NUMBERED else unnamed
         self.has_columns = bool(unnamed or is_header(self.columns))
         self.skipped = 0  # rows that are empty or repeat the header
 

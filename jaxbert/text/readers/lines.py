@@ -74,13 +74,13 @@ _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
 
 def numbered_lines(path: Path, encoding: str = "utf-8") -> Lines:
     """Yields each line, stripped, with its number. A line that is not text is refused."""
-    return ((number, line.strip()) for number, line in _checked_lines(path, encoding))
+    return ((number, line.strip()) for number, line in checked_lines(path, encoding))
 
 
 def whole_text(path: Path, encoding: str) -> str:
     """Returns the text of a file that is small enough to hold in memory, with every line end made LF."""
     lines, size = [], 0
-    for _, line in _checked_lines(path, encoding):
+    for _, line in checked_lines(path, encoding):
         lines.append(line)
         size += len(line)
         if size > MAX_WHOLE_CHARACTERS or (len(lines) == 1 and path.stat().st_size > 4 * MAX_WHOLE_CHARACTERS):
@@ -175,7 +175,8 @@ def _why_not_text(start: bytes, encoding: str) -> str | None:
     return f"binary data, not text. {_NOT_TEXT}" if controls > max(4, len(start) / 25) else None
 
 
-def _checked_lines(path: Path, encoding: str) -> Lines:
+def checked_lines(path: Path, encoding: str) -> Lines:
+    """Yields each line, with its end, after its number. A line that is not text is refused."""
     for number, line in raw_lines(path, encoding):
         if flaw := flaw_in(line, encoding):
             raise UserError(f"{path}, line {number}: {flaw}")
