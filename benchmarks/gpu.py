@@ -1,6 +1,6 @@
 """On one GPU and with no network: times the recipes as shipped, checks the kernels, and races compiled `transformers`.
 
-A side's parts compile at once, which wants a dozen cores, and are then timed in turn. Each prints a line of JSON.
+The parts of each group compile at once, which wants several cores, and are then timed in turn. Each prints JSON.
 """
 
 import argparse
@@ -22,7 +22,6 @@ Wait = Callable[[], None]
 # As they are shipped, but for the length of the rows where a recipe has two.
 RECIPES = [
     ["bert/base", "train.seq_len=128"],
-    ["roberta/fast-base", "train.short_fraction=0"],
     ["roberta/large"],
     ["modernbert/base", "train.seq_len=1024"],
 ]
@@ -88,13 +87,17 @@ def theirs(data: Path, work: Workload, wait: Wait) -> dict[str, Any]:
     return {"tokens_per_second": time_peer("compiled_bert", data, work, wait)}
 
 
-def of_jaxbert(data: Path, is_rehearsal: bool) -> dict[str, Measurement]:
+def of_recipes(data: Path, is_rehearsal: bool) -> dict[str, Measurement]:
     found: dict[str, Measurement] = {"attention kernels": functools.partial(check_kernels, is_rehearsal)}
     for words in [["bert/smoke"]] if is_rehearsal else RECIPES:
         found[" ".join(words)] = functools.partial(time_recipe, words)
-    for work in REHEARSAL if is_rehearsal else WORKLOADS:
-        found[f"jaxbert: {work}"] = functools.partial(ours, data, work)
     return found
+
+
+def of_jaxbert(data: Path, is_rehearsal: bool) -> dict[str, Measurement]:
+    return {
+        f"jaxbert: {work}": functools.partial(ours, data, work) for work in (REHEARSAL if is_rehearsal else WORKLOADS)
+    }
 
 
 def of_transformers(data: Path, is_rehearsal: bool) -> dict[str, Measurement]:
@@ -107,7 +110,7 @@ def of_transformers(data: Path, is_rehearsal: bool) -> dict[str, Measurement]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="a tiny shape, for a CPU")
-    parser.add_argument("--seconds", type=int, default=420, help="the time limit for each side")
+    parser.add_argument("--seconds", type=int, default=420, help="the time limit for each of the three groups")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the parts whose names have this in them")
     options = parser.parse_args()
     passed = True
@@ -119,9 +122,9 @@ def main() -> None:
             "HF_HUB_OFFLINE": "1",
         }
         data = store_of_long_documents(Path(scratch, "data"))
-        # PyTorch holds a step's memory while it compiles, which leaves no room for the other side.
-        for side in (of_jaxbert, of_transformers):
-            chosen = {name: part for name, part in side(data, options.rehearse).items() if options.only in name}
+        # Both compilers hold some of the GPU's memory while they tune kernels, so not everything fits at once.
+        for group in (of_recipes, of_jaxbert, of_transformers):
+            chosen = {name: part for name, part in group(data, options.rehearse).items() if options.only in name}
             for name, result in in_turns(chosen, environment, options.seconds):
                 print(json.dumps({"name": name} | result), flush=True)
                 passed &= result.get("passed", True)

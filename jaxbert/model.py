@@ -221,7 +221,9 @@ class Model:
         """
         if isinstance(texts, str):
             return self.embed([texts])[0]
-        if self._weights.embedder:
+        if (embedder := self._weights.embedder) and embedder.unsupported:
+            console.warn(f"`embed` gives the plain mean, since jaxbert cannot compute {embedder.unsupported}.")
+        elif embedder:
             return self._own_embeddings(_checked_texts(texts))
         limit = self._weights.network.longest_input
         rows = self._rows(texts)

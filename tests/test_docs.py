@@ -1,4 +1,7 @@
+import gzip
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -55,3 +58,14 @@ def test_every_link_leads_to_a_page_and_a_heading():
             if heading:
                 titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
                 assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles], (page, heading)
+
+
+def test_the_script_samples_an_extractors_sentences_evenly(tmp_path):
+    article = '<doc id="1" url="u" title="A">\nA Title\n\nIt\'s 3.5 km (or so). Then it ends.\n</doc>\n'
+    (dump := tmp_path / "wiki_00.gz").write_bytes(gzip.compress(2 * article.encode()))
+    script = [sys.executable, DOCS.parent / "examples/wikipedia_sentences.py", dump, "--words", "14"]
+    assert subprocess.check_output(script, text=True).splitlines() == [
+        "it's 3.5 km ( or so ) .",
+        "a title",
+        "then it ends .",
+    ]

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 import jaxbert
+from jaxbert.config import recipes
 from jaxbert.training.metrics_log import read_metrics
+from tests.tiny import TINY
 
 FIXTURES = sorted(Path(__file__).with_name("fixtures").glob("format-*"))
 ONE_DEVICE = {"mesh.data": 1}
@@ -38,3 +40,19 @@ def test_a_released_store_and_run_score_predict_resume_and_export_as_they_did(fi
     jaxbert.pretrain("run/config.yaml", "data", "run")
     assert [line["loss"] for line in read_metrics(Path("run"))] == pytest.approx(expected["losses"], abs=1e-3)
     assert jaxbert.export("run", "exported")["class"] == expected["class"]
+
+
+@pytest.mark.grid
+@pytest.mark.parametrize("recipe", ["roberta/fast-base", "modernbert/fast"])
+def test_a_run_of_an_earlier_edition_keeps_its_recipe(store, tmp_path, monkeypatch, recipe):
+    """The first release recorded no edition."""
+    overrides = TINY | {"model.num_layers": 1, "model.num_heads": 4, "train.short_fraction": 0, "train.steps": 1}
+    with monkeypatch.context() as then:
+        then.setattr(recipes, "recipe_files", lambda edition, files=recipes.recipe_files: files(1))
+        jaxbert.pretrain(recipe, store.path, tmp_path, overrides)
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    assert manifest["config"]["rows"]["layout"] == "doc_words" != jaxbert.configs(recipe)["rows"]["layout"]
+    del manifest["edition"]
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    jaxbert.pretrain(recipe, store.path, tmp_path, overrides)
+    assert json.loads((tmp_path / "run.json").read_text())["config"] == manifest["config"]

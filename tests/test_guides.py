@@ -39,6 +39,10 @@ def shrunk(words):
         return words + shape + (EPOCH if has("--task") else STEPS)
     if verb == "plan":  # GPUs can be planned without a compiler
         return [*words, *NETWORK, *STEPS[:2], "model.num_layers=1"] if has("here") else [*words, "--hardware", "h100-8"]
+    if verb == "compare":
+        return words + ([*EPOCH, "--seeds", "1"] if has("--train") else ONE_DEVICE)
+    if verb == "export" and has("--push"):  # tests/hub/test_shipping.py has a hub to push to
+        return [*words[: words.index("--push")], "--out", "pushed"]
     return words + {"finetune": EPOCH, "glue": EPOCH, "evaluate": ONE_DEVICE, "predict": ONE_DEVICE}.get(verb, [])
 
 
@@ -58,7 +62,17 @@ def at_hand(tmp_path_factory, corpus, store):
         for folder in (root / "SST-2", root / "glue/SST-2"):
             folder.mkdir(parents=True, exist_ok=True)
             task_files.table(folder / f"{name}.tsv", ["sentence", "label"], rows)
+    texts = [document[0] for document in corpora.documents(24)]
+    for name in ("sentences.txt", "documents.txt", "zh.txt"):
+        shutil.copy(corpus, root / name)
+    task_files.table(root / "blimp.tsv", ["sentence_good", "sentence_bad"], [("The cat buys.", "Buys cat the.")])
+    task_files.write(root, "embedding", 60, 0).rename(root / "pairs.tsv")
+    task_files.write(root, "regression", 16, 0).rename(root / "sts.tsv")
+    task_files.write(root, "multilabel", 60, 0).rename(root / "tickets.csv")
+    task_files.write(root, "tagging", 30, 0).rename(root / "tagged.conll")
+    task_files.beir(root / "scifact", texts[:1], texts, [[1]])
     for name, kind in {
+        "sentence-transformers/all-MiniLM-L6-v2": "BertModel",
         "google-bert/bert-base-uncased": "BertForMaskedLM",
         "google/bert_uncased_L-2_H-128_A-2": "BertForMaskedLM",
         "answerdotai/ModernBERT-base": "ModernBertForMaskedLM",

@@ -27,13 +27,13 @@ def read_embedder(files: ModelFiles, longest_input: int) -> Embedder | None:
     pooling = _settings(files.root / modules[kinds.index("Pooling")]["path"] / "config.json")
     encoder, model = _settings(files.folder / "sentence_bert_config.json"), _settings(files.root / _MODEL_SETTINGS)
     modes = pooling.get("pooling_mode") or [key for key in pooling if key.startswith("pooling_mode_") and pooling[key]]
-    modes = [modes] if isinstance(modes, str) else modes
+    modes = [modes] if isinstance(modes, str) else modes or ["mean"]
     known = [name for name, spellings in _POOLINGS.items() if len(modes) == 1 and modes[0] in spellings]
     prompts, similarity = model.get("prompts") or {}, model.get("similarity_fn_name") or "cosine"
     default = prompts.get(model.get("default_prompt_name"), "")
     problems = {
         f"the modules {', '.join(kinds)}": kinds not in (list(_FOLDERS), list(_FOLDERS)[:2]),
-        f"the pooling {' and '.join(modes) or 'that its missing config.json would name'}": not known,
+        f"the pooling {' and '.join(modes)}": not known,
         "a pooling that leaves the prompt out": any(prompts.values()) and not pooling.get("include_prompt", True),
         f"the similarity {similarity}": similarity not in ("cosine", "dot"),
     }

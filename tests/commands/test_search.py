@@ -42,14 +42,16 @@ def test_a_model_keeps_its_pooling_length_and_prompt_in_both_directions(encoder,
     np.testing.assert_allclose(again.encode_document(HARD), theirs.encode_document(HARD), atol=1e-5)
 
 
-def test_a_module_that_cannot_be_computed_is_not_passed_over(encoder, tmp_path):
+def test_a_module_that_cannot_be_computed_is_not_passed_over(encoder, tmp_path, capsys):
     folder = shutil.copytree(encoder, tmp_path / "model")
     modules = [
         {"path": "", "type": f"sentence_transformers.models.{kind}"} for kind in ("Transformer", "Pooling", "Dense")
     ]
     (folder / "modules.json").write_text(json.dumps(modules))
     with pytest.raises(jaxbert.UserError, match="Transformer, Pooling, Dense"):
-        jaxbert.load(folder).embed("The cat.")
+        jaxbert.evaluate(folder, task="similarity", dev=task_files.write(tmp_path, "regression", 4, 0))
+    np.testing.assert_array_equal(jaxbert.load(folder).embed("The cat."), jaxbert.load(encoder).embed("The cat."))
+    assert "gives the plain mean" in capsys.readouterr().err
 
 
 @pytest.mark.grid
@@ -68,7 +70,7 @@ def test_a_trained_embedder_learns_and_is_native_there(store, tmp_path, class_na
     }
     run = tmp_path / "run"
     result = jaxbert.finetune(tmp_path / "start", "embedding", train, train, run, overrides)
-    assert result["mrr"] > 2 * jaxbert.evaluate(tmp_path / "start", task="embedding", dev=train)["mrr"]
+    assert result["mrr"] > 0.3 + jaxbert.evaluate(tmp_path / "start", task="embedding", dev=train)["mrr"]
     assert jaxbert.evaluate(f"{run}@best", dev=train)["mrr"] == pytest.approx(result["mrr"], abs=0.005)
     jaxbert.export(run, tmp_path / "out", verify=True)
     theirs = st.SentenceTransformer(str(tmp_path / "out"))

@@ -5,12 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 import yaml
-from huggingface_hub import constants
 
 import jaxbert
 from jaxbert import UserError
@@ -18,25 +16,10 @@ from jaxbert.errors import RunError, exit_code
 from jaxbert.hub import file_names
 from jaxbert.runs.locating import open_tokenizer
 from jaxbert.runs.weights import open_weights
-from tests.hub.stand_in_hub import StandInHub
 from tests.releases import edit_tensors, random_release, write_folder
 
 MODEL = "someone/model"
 CARD = {"README.md": b"---\r\nlicense: cc-by-nc-4.0\r\nbase_model: someone/older\r\n---\r\n# A model"}
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with StandInHub() as hub:
-        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub cache"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr(time, "sleep", lambda seconds: None)
-        yield hub
-        hub.shutdown()
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ def test_a_sentence_transformers_folder(store, tmp_path, subfolder, capsys):
     ours = jaxbert.load(tmp_path)
     expected = model(torch.tensor([ours.tokenizer.encode(TEXT).ids])).last_hidden_state[0].mean(0).detach()
     np.testing.assert_allclose(ours.embed(TEXT), expected, atol=1e-4)
-    assert "Left unused: Pooling" in capsys.readouterr().err
+    assert "by mean pooling" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

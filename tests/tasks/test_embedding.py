@@ -46,7 +46,7 @@ def built(start, overrides):
 def gradients(step, params, batch, accumulation):
     def compute(params, batch):
         with step.mesh.tracing():
-            return step.gradients(params, batch, 0, accumulation=accumulation)
+            return step.gradients(params, batch, np.int32(0), accumulation=accumulation)
 
     grads, sums, counts, _ = jax.jit(compute)(params, batch)
     return jax.device_get(grads), float(sums["task_loss"] / counts["task_loss"])

@@ -2,6 +2,8 @@
 
 import json
 import struct
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -144,3 +146,14 @@ def test_weights_and_biases_gets_the_config_and_the_repeated_steps_of_one_run(tm
             assert [(row["step"], row["train/loss"]) for row in rows] == [(step, 1 / step) for step in steps]
     finally:
         wandb.teardown()
+
+
+@pytest.mark.grid
+def test_tensorboard_does_not_import_pytorch_but_leaves_it_importable():
+    """Importing it beside a GPU's first step crashes cuDNN."""
+    program = (
+        "import importlib.util, sys; from jaxbert.training.trackers import check_trackers\n"
+        "check_trackers(['tensorboard'])\n"
+        "assert 'tensorboardX' in sys.modules and 'torch' not in sys.modules and importlib.util.find_spec('torch')"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
