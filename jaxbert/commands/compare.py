@@ -13,12 +13,13 @@ from jaxbert import console
 from jaxbert.commands.finetune import finetune_seeds
 from jaxbert.commands.predict import task_settings
 from jaxbert.commands.yardsticks import outcomes_of, read_yardstick
-from jaxbert.config.recipes import Overrides, read_overrides
+from jaxbert.config.recipes import EDITION, Overrides, edition_for, read_overrides
 from jaxbert.config.task_config import finetune_config
 from jaxbert.errors import UserError
 from jaxbert.hardware import hosts
 from jaxbert.hardware.mesh import Mesh
 from jaxbert.jobs.task_job import TaskFiles
+from jaxbert.runs.run_folder import RunFolder
 from jaxbert.runs.task_model import predictor_for
 from jaxbert.runs.untrained import untrained
 from jaxbert.runs.weights import Weights, open_weights
@@ -35,7 +36,7 @@ class Contender(NamedTuple):
 
     label: str
     weights: Weights
-    control: str | None  # the label of the same network untrained, or None in that row itself
+    control: str | None  # the label of the same network untrained, if it has such a row
 
     def folder(self, out: Path) -> Path:
         """Returns where its runs go. That is named after the weights, so a run that has trained on gets a new one."""
@@ -86,7 +87,7 @@ def compare(
     """
     hosts.join()
     options, names = file_options(text_field, label_field, encoding, skip_bad, task), model_names(models)
-    if train is None and dev is not None and (yardstick := read_yardstick(task, dev, options)):
+    if train is None and dev is not None and (yardstick := read_yardstick(task, dev, options, overrides)):
         return _table(names, lambda contender: _as_it_is(contender.weights, yardstick, overrides))
     if train is None or out is None:
         raise UserError(
@@ -111,14 +112,17 @@ def check_models(names: Sequence[PathLike], task: str, overrides: Overrides) -> 
         finetune_config(open_weights(name), task, overrides)
 
 
-def contenders(names: Sequence[PathLike]) -> Iterator[Contender]:
+def contenders(names: Sequence[PathLike], with_controls: bool = True) -> Iterator[Contender]:
     """Yields each model, and after it its network untrained, unless an earlier model had that too."""
-    controls: dict[tuple[str, str], str] = {}
+    controls: dict[tuple[Any, ...], str] = {}
     for name in names:
         weights = open_weights(name)
         label = f"{weights.run.path}@{weights.step}" if weights.run else weights.name
+        if not with_controls:
+            yield Contender(label, weights, None)
+            continue
         start = untrained(weights)
-        is_new = (key := (start.fingerprint, start.tokenizer.fingerprint)) not in controls
+        is_new = (key := (start.fingerprint, start.tokenizer.fingerprint, start.embedder)) not in controls
         yield Contender(label, weights, controls.setdefault(key, start.name))
         if is_new:
             yield Contender(start.name, start, None)
@@ -126,6 +130,11 @@ def contenders(names: Sequence[PathLike]) -> Iterator[Contender]:
 
 def fine_tuned(weights: Weights, files: TaskFiles, out: Path, overrides: Overrides, seeds: int) -> Scored:
     """Fine-tunes a model with each seed, and returns the estimate from their best checkpoints."""
+    if edition_for(RunFolder(out)) < EDITION:
+        console.warn(
+            f"{out} began with earlier defaults and keeps them, so it may not compare with runs that begin now. For "
+            "the same settings throughout, use a new --out."
+        )
     result = finetune_seeds(weights, files, out, overrides, seeds)
     metrics = [_metric_of(run["model"], files, overrides) for run in result["runs"]]
     return Scored(tuple(result["spread"]), Estimate.of(metrics, result["examples"]), result)

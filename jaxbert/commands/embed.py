@@ -48,7 +48,7 @@ def embed(
         file: A text file with one text on each line, or a table.
         out: The .npy file to write, which must not exist.
         overrides: Changes to `train.batch_size`, `train.seq_len`, `mesh` or `speed`.
-        text_field: The name of the text's column, if it is not obvious.
+        text_field: The name of the text's column. Without it that is the obvious one, after any `title`.
         prompt: Text to put before each text, such as "query: ", in place of the model's usual prompt.
         encoding: The encoding of the file.
         skip_bad: Whether to leave out and count the rows that cannot be read, instead of stopping at the first.
@@ -62,6 +62,11 @@ def embed(
         raise UserError(f"--out {target} must be a new file that ends in .npy. Nothing is overwritten.")
     weights, counts = open_weights(model), collections.Counter(skipped_rows=0, bad_rows=0, empty_texts=0)
     embedder = TextEmbedder(weights, *forward_settings(weights, overrides))
+    if prompt is None and (for_queries := embedder.settings.query_prompt) != embedder.settings.document_prompt:
+        console.warn(
+            f"The model has the prompt {for_queries!r} for queries and {embedder.settings.document_prompt!r} for "
+            f"documents. These texts get {embedder.settings.prompt!r}. Choose with --prompt."
+        )
     hosts.require_alike(lambda: {"the model": weights.fingerprint, **read_overrides(overrides)})
     texts = _texts(source, text_field, FileOptions(encoding=encoding, skip_bad=skip_bad), counts)
     # This covers the settings and every text so far, so that a resumed file cannot mix two sets of vectors.
@@ -106,9 +111,11 @@ def _texts(
             bad_rows.add(fault)
         counts["bad_rows" if fault else "skipped_rows"] += 1
 
-    for place, (cell,) in stream_cells(source, options.encoding, text_field, on_skipped=on_skipped):
+    for place, (cell, title) in stream_cells(source, options.encoding, text_field, ["title"], on_skipped):
         try:
             text = as_text(cell, f"{place}: the text").strip()
+            if title and not text_field:  # as in retrieval, so that these are the vectors which that scored
+                text = f"{title} {text}".strip()
         except UserError as error:
             on_skipped(str(error))
         else:

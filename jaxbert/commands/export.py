@@ -28,8 +28,8 @@ def export(
     Args:
         model: A run folder, RUN@STEP, RUN@best, a Hugging Face folder, a hub id or ID@REVISION.
         out: The local folder to write. It must be new or empty, and may be left out with `push`.
-        overrides: `model.dropout` and `model.attention_dropout`, for those who fine-tune the export. Give them as
-            "key=value" strings or as a mapping. No other key may change.
+        overrides: `model.dropout` and `model.attention_dropout`, for those who fine-tune the export, and a
+            multilabel run's `task.threshold`. Give them as "key=value" strings or as a mapping.
         verify: Also loads the folder in `transformers`, and compares it there on the run's own held-out or dev
             examples. This needs the `torch` extra.
         push: The OWNER/NAME of a new or empty repository on the hub, to which the checked folder is uploaded.
@@ -47,18 +47,26 @@ def export(
         # These come before a download that may take minutes.
         check_arguments(folder, verify)
         if push is None:
-            return export_weights(_with_dropout(open_weights(model), overrides), folder, verify)
+            return export_weights(_with_overrides(open_weights(model), overrides), folder, verify)
         check_repository(push, public)
-        result = export_weights(_with_dropout(open_weights(model), overrides), draft := Path(scratch, "model"), verify)
+        result = export_weights(
+            _with_overrides(open_weights(model), overrides), draft := Path(scratch, "model"), verify
+        )
         url = upload(draft, push, public)
         if out is not None:  # only now, so that the same command can be run again after an upload that failed
             shutil.copytree(draft, folder, dirs_exist_ok=True)
     return result | {"out": None if out is None else str(folder), "url": url}
 
 
-def _with_dropout(weights: Weights, overrides: Overrides) -> Weights:
+def _with_overrides(weights: Weights, overrides: Overrides) -> Weights:
     changes = read_overrides(overrides)
     model = changes.pop("model", {})
+    if weights.task and "threshold" in weights.task.settings and changes.get("task", {}).keys() == {"threshold"}:
+        head = dataclasses.replace(weights.task, settings={**weights.task.settings, **changes.pop("task")})
+        weights = dataclasses.replace(weights, task=head)
     if changes or not all(key.endswith("dropout") for key in model):
-        raise UserError("export takes only the overrides model.dropout and model.attention_dropout.")
+        raise UserError(
+            "export takes only the overrides model.dropout and model.attention_dropout, and for a multilabel run "
+            "task.threshold."
+        )
     return dataclasses.replace(weights, network=weights.network.parse("model", weights.network.model_dump() | model))

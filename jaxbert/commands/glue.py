@@ -58,7 +58,7 @@ def glue(
             if isinstance(task, Classification):
                 task.label_ids(examples)
     check_models(names, next(iter(folders)), overrides)
-    chosen = (contender for contender in contenders(names) if untrained or contender.control)
+    chosen = contenders(names, with_controls=untrained)
     return [_row(contender, folders, options, any_path(out), overrides, seeds) for contender in chosen]
 
 

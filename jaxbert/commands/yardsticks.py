@@ -16,6 +16,7 @@ from jaxbert.scoring.retrieval import Retrieval
 from jaxbert.scoring.yardstick import Yardstick
 from jaxbert.settings import Settings
 from jaxbert.storage import PathLike
+from jaxbert.tasks.embedding import Embedding
 from jaxbert.tasks.examples import FileOptions, is_spelling_of
 from jaxbert.tasks.report import warn_of_counts
 from jaxbert.text.lost_characters import measure_loss
@@ -25,11 +26,21 @@ _KINDS: tuple[type[Yardstick], ...] = (MinimalPairs, Similarity, Retrieval, Posi
 _SECTIONS: dict[str, type[Settings]] = {"train": BatchConfig, "mesh": MeshConfig, "speed": SpeedConfig}
 
 
-def read_yardstick(task: str | None, dev: PathLike, options: FileOptions) -> Yardstick | None:
-    """Returns the examples of `dev`, or None if the task is one that needs a fine-tuned head."""
+def read_yardstick(
+    task: str | None, dev: PathLike, options: FileOptions, overrides: Overrides, model: Weights | None = None
+) -> Yardstick | None:
+    """Returns the examples of `dev`, or None if the task is one that needs a fine-tuned head.
+
+    If `model` is a run of the embedding task, pairs are read as its training file was.
+    """
     if not (kind := next((kind for kind in _KINDS if is_spelling_of(task, kind.name)), None)):
         return None
-    yardstick = kind.read(dev, options)
+    if kind is Positives:
+        own = model.run.config()["task"] if model and model.run and model.embedder and not model.task else {}
+        embedding = Embedding.parse("task", own | read_overrides(overrides).get("task", {}))
+        yardstick: Yardstick = Positives.read(dev, options, embedding)
+    else:
+        yardstick = kind.read(dev, options)
     warn_of_counts(yardstick.examples.source, yardstick.examples.counts)
     return yardstick
 
@@ -45,7 +56,10 @@ def forward_settings(weights: Weights, overrides: Overrides) -> tuple[BatchConfi
 def outcomes_of(weights: Weights, yardstick: Yardstick, overrides: Overrides) -> np.ndarray:
     """Returns the model's outcome for each of the yardstick's examples."""
     require_alike(weights, yardstick.examples, overrides)
-    return yardstick.outcomes(weights, *forward_settings(weights, overrides))
+    changes = read_overrides(overrides)
+    if isinstance(yardstick, Positives) and changes.get("task", {}).keys() == {"positive_label"}:
+        changes = {name: section for name, section in changes.items() if name != "task"}  # reading has used it
+    return yardstick.outcomes(weights, *forward_settings(weights, changes))
 
 
 def evaluate_on(weights: Weights, yardstick: Yardstick, overrides: Overrides) -> dict[str, Any]:

@@ -14,6 +14,8 @@ def check_repository(name: str, is_public: bool) -> None:
     """Raises a UserError unless the repository is missing, or is empty and as private as was asked."""
     import huggingface_hub
 
+    if "/" not in name:  # the hub would add the token's owner, and the repository checked here would be another
+        raise UserError(f"--push {name} names no owner. Give it as OWNER/{name}.")
     with _explained(name):
         api = huggingface_hub.HfApi()
         api.whoami()  # or a private repository would look like a missing one

@@ -50,8 +50,8 @@ class Positives(Yardstick):
     headline = ("mrr",)
 
     @classmethod
-    def read(cls, source: PathLike, options: FileOptions) -> Self:
-        return cls(Embedding().read(find_table(source, DEV), options, labelled=True))
+    def read(cls, source: PathLike, options: FileOptions, task: Embedding | None = None) -> Self:
+        return cls((task or Embedding()).read(find_table(source, DEV), options, labelled=True))
 
     def outcomes(self, model: Release, batch: BatchConfig, mesh: Mesh, speed: SpeedConfig) -> np.ndarray:
         embedder, rows = TextEmbedder(model, batch, mesh, speed), self.examples.rows

@@ -22,7 +22,7 @@ from jaxbert.tasks.regression import as_number
 from jaxbert.training.train_config import BatchConfig
 
 _RANKED, _TOP = 100, 10
-_DOCUMENTS_AT_ONCE = 16_384
+_DOCUMENTS_AT_ONCE = 4096
 _JUDGEMENTS = [("query-id", "corpus-id"), ("query-id", "doc-id")]
 _LAYOUT = "BEIR's layout is a folder with corpus.jsonl, queries.jsonl and qrels/test.tsv."
 
@@ -63,8 +63,8 @@ class Retrieval(Yardstick):
     def outcomes(self, model: Release, batch: BatchConfig, mesh: Mesh, speed: SpeedConfig) -> np.ndarray:
         embedder, rows = TextEmbedder(model, batch, mesh, speed), self.examples.rows
         queries = embedder.for_comparing([row.texts[0] for row in rows], embedder.settings.query_prompt)
-        # In some sets, such as Quora, a query is a document too, and would find itself.
-        itself = {(row.ids["id"], row.texts[0]): at for at, row in enumerate(rows) if row.ids["id"] not in row.answer}
+        # In some sets, such as ArguAna, a query is a document too, perhaps under a title, and would find itself.
+        itself = {row.ids["id"]: at for at, row in enumerate(rows) if row.ids["id"] not in row.answer}
         best_scores, best_numbers = np.empty((len(rows), 0), np.float32), np.empty((len(rows), 0), int)
         numbers: dict[str, int] = {}
         for documents in in_chunks(_texts(self._corpus, self._encoding), _DOCUMENTS_AT_ONCE):
@@ -75,13 +75,13 @@ class Retrieval(Yardstick):
                 numbers[id_] = len(numbers)
             vectors = embedder.for_comparing([text for _, text in documents], embedder.settings.document_prompt)
             scores = queries @ vectors.T
-            for column, document in enumerate(documents):
-                if document in itself:
-                    scores[itself[document], column] = -np.inf
-            scores = np.hstack([best_scores, scores])
-            offered = np.hstack(
-                [best_numbers, np.broadcast_to(np.arange(first, len(numbers)), (len(rows), len(vectors)))]
-            )
+            for column, (id_, text) in enumerate(documents):
+                if id_ in itself and text.endswith(rows[itself[id_]].texts[0]):
+                    scores[itself[id_], column] = -np.inf
+            kept = min(_RANKED, len(documents))
+            columns = np.sort(np.argpartition(-scores, kept - 1, axis=1)[:, :kept], axis=1)
+            scores = np.hstack([best_scores, np.take_along_axis(scores, columns, axis=1)])
+            offered = np.hstack([best_numbers, first + columns])
             order = np.argsort(-scores, axis=1, kind="stable")[:, :_RANKED]
             best_scores, best_numbers = (np.take_along_axis(array, order, axis=1) for array in (scores, offered))
             console.say(f"Ranked {len(numbers):,} documents.")

@@ -57,18 +57,13 @@ def write_table(
     writer = csv.writer(text := io.StringIO(), delimiter=_DELIMITERS[path.suffix.lower()])
     writer.writerows(map(_as_cell, row) for row in (header, *rows))
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(
-        path, text.getvalue().encode("utf-8-sig", "backslashreplace")
-    )  # without the mark, Excel assumes another encoding
+    # Without a byte-order mark, Excel assumes another encoding.
+    write_whole(path, text.getvalue().encode("utf-8-sig", "backslashreplace"))
 
 
 def _as_cell(value: Any) -> str:
     """Returns a value as text. One that a spreadsheet would run gets an apostrophe, which marks it as text there."""
-    text = (
-        json.dumps(value, ensure_ascii=False, default=str)
-        if isinstance(value, list | dict)
-        else ""
-        if value is None
-        else str(value)
-    )
+    if value is None:
+        return ""
+    text = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -28,7 +28,7 @@ _COLUMNS = [
     *(
         (anchor, *others)
         for anchor in ("anchor", "query", "question")
-        for others in (("positive", "negative"), ("pos", "neg"), ("positive",), ("pos",))
+        for others in (("positive", "negative"), ("positive", "hard_negative"), ("pos", "neg"), ("positive",), ("pos",))
     ),
     *(("query", second) for second in ("passage", "document", "answer", "text")),
     *(("question", second) for second in ("answer", "passage", "context")),
@@ -36,7 +36,10 @@ _COLUMNS = [
     ("premise", "hypothesis"),
     ("text_a", "text_b"),
 ]
-_LABELS = ["label", "labels", "gold_label", "score", "is_duplicate", "similarity", "relevance"]
+_LABELS = [
+    *("label", "labels", "gold_label", "target", "class", "is_duplicate", "is_match"),
+    *("score", "similarity", "similarity_score", "relatedness_score", "relevance"),
+]
 _ANCHORS_AT_ONCE = 512
 
 
@@ -79,7 +82,7 @@ class Embedding(Task):
     """How the last hidden states become one vector. A sentence-transformers model keeps its own."""
     temperature: PositiveFloat = 0.05
     """The cosines are divided by this before the softmax."""
-    positive_label: str | None = None
+    positive_label: str | int | bool | None = None
     """In a file of labelled pairs, the label of those to train on. `null` takes `entailment`, if there is that."""
     query_prompt: str = ""
     """Text that is put before each anchor, as E5 needs `query: `. A sentence-transformers model keeps its own."""
@@ -118,7 +121,16 @@ class Embedding(Task):
         known = [*filter(None, [self.text_fields]), *_COLUMNS]
         columns = Columns(options, (), None, True, own_labels=_LABELS, only_texts=known, needs_label=False)
         examples = columns.read(path, as_label, text=(_one_text, _one_text, _negative))
-        return self._positive_pairs(examples) if examples.label_field else examples
+        if examples.label_field:
+            return self._positive_pairs(examples)
+        assert examples.table
+        names = examples.table.columns
+        if unread := [name for name in names if name not in (*examples.text_fields, *examples.rows[0].ids, "")]:
+            console.warn(
+                f"{path}: every row is taken to belong together, and {', '.join(unread[:8])} is not read. If a column "
+                "says which rows do, name it with --label-field. For one of negatives, give --text-field three times."
+            )
+        return examples
 
     def fitted(self, train: Examples) -> Self:
         if len({row.texts[:2] for row in train.rows}) < 2:
@@ -186,7 +198,8 @@ class Embedding(Task):
     def _positive_pairs(self, examples: Examples) -> Examples:
         """Returns the rows of a labelled file whose texts belong together. The others would teach the opposite."""
         labels = sorted({row.answer for row in examples.rows})
-        wanted = self.positive_label or (labels[0] if len(labels) == 1 else "entailment")
+        usual = labels[0] if len(labels) == 1 else "entailment"
+        wanted = usual if self.positive_label is None else str(self.positive_label)
         if not (rows := [row for row in examples.rows if row.answer.casefold() == wanted.casefold()]):
             raise UserError(
                 f"The pairs of {examples.source} have a {examples.label_field} ({', '.join(labels[:8])}), and only "

@@ -1,6 +1,7 @@
 """Embedding models on their way in and out, beside sentence-transformers, and the commands that use them."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -96,6 +97,36 @@ def test_embed_streams_resumes_and_refuses_to_mix_or_overwrite(encoder, tmp_path
     assert not list(tmp_path.glob("*.unfinished"))
     with pytest.raises(jaxbert.UserError, match="Nothing is overwritten"):
         jaxbert.embed(encoder, table, out)
+
+
+def test_embed_joins_shards_and_titles_and_refuses_a_pipe(encoder, tmp_path):
+    for number, title in enumerate(("The river.", "")):
+        (tmp_path / f"part-{number}.jsonl").write_text(json.dumps({"title": title, "text": TEXTS[number]}))
+    jaxbert.embed(encoder, tmp_path / "part-*.jsonl", tmp_path / "a.npy")
+    expected = jaxbert.load(encoder).embed([f"The river. {TEXTS[0]}", TEXTS[1]])
+    np.testing.assert_allclose(np.load(tmp_path / "a.npy"), expected, atol=1e-5)
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(jaxbert.UserError, match="is a pipe"):
+        jaxbert.embed(encoder, tmp_path / "pipe", tmp_path / "b.npy")
+
+
+def test_pairs_that_do_not_belong_together_are_left_out_or_warned_of(encoder, tmp_path, capsys):
+    rows = [(TEXTS[number], TEXTS[number + 9], number < 3) for number in range(8)]
+    known = task_files.table(tmp_path / "a.tsv", ["text1", "text2", "target"], rows)
+    overrides = ["mesh.data=1", "task.positive_label=true"]
+    assert jaxbert.evaluate(encoder, task="embedding", dev=known, overrides=overrides)["examples"] == 3
+    unknown = task_files.table(tmp_path / "b.tsv", ["text1", "text2", "verdict"], rows)
+    jaxbert.evaluate(encoder, task="embedding", dev=unknown, overrides=ONE_DEVICE)
+    assert "verdict is not read" in capsys.readouterr().err
+
+
+def test_a_query_does_not_find_itself_under_a_title(encoder, tmp_path):
+    (tmp_path / "qrels").mkdir()
+    (tmp_path / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\nq\td\t1\n")
+    (tmp_path / "queries.jsonl").write_text(json.dumps(query := {"_id": "q", "text": " ".join(TEXTS[:3])}))
+    documents = [query | {"title": "A"}, {"_id": "d", "text": "."}]
+    (tmp_path / "corpus.jsonl").write_text("\n".join(map(json.dumps, documents)))
+    assert jaxbert.evaluate(encoder, task="retrieval", dev=tmp_path, overrides=ONE_DEVICE)["ndcg_at_10"] == 1
 
 
 def test_retrieval_and_similarity_agree_with_scikit_learn_and_scipy(encoder, tmp_path, monkeypatch):

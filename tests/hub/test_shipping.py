@@ -40,6 +40,8 @@ def test_a_push_is_public_only_if_asked_and_needs_a_token(hub, model, monkeypatc
     with pytest.raises(jaxbert.UserError, match="HF_TOKEN"):
         jaxbert.export(model, push="someone/model")
     monkeypatch.setenv("HF_TOKEN", hub.TOKEN)
+    with pytest.raises(jaxbert.UserError, match="names no owner"):
+        jaxbert.export(model, push="model")
     hub.is_private = False
     with pytest.raises(jaxbert.UserError, match="is public"):
         jaxbert.export(model, push="someone/model")

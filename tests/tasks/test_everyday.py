@@ -47,6 +47,23 @@ def test_every_layout_gives_the_same_labels(tmp_path, name, contents, fields):
     assert task._marks(examples).tolist() == [[1, 1], [0, 0], [0, 1]]
 
 
+@pytest.mark.parametrize(
+    "cells", [[[0, 1, 1], [0, 0, 0]], [[False, True, True], [False] * 3], ["[0. 1. 1.]", "[0.0, 0.0, 0.0]"]]
+)
+def test_a_list_of_marks_is_read_by_position(tmp_path, cells):
+    lines = [json.dumps({"text": "x", "labels": cell}) for cell in [*cells, [0, 1]]]
+    (file := tmp_path / "a.jsonl").write_text("\n".join(lines))
+    with pytest.raises(jaxbert.UserError, match="3: labels has 2 entries, where others mark 3"):
+        Multilabel().read(file, FileOptions(), True)
+    examples = Multilabel().read(file, FileOptions(skip_bad=True), True)
+    assert Multilabel().fitted(examples)._marks(examples).tolist() == [[0, 1, 1], [0, 0, 0]]
+
+
+def test_label_columns_may_differ_in_punctuation_alone(tmp_path):
+    (file := tmp_path / "a.csv").write_text("text,c,c++\nx,0,1\n")
+    assert Multilabel(label_columns=("c", "c++")).read(file, FileOptions(), True).rows[0].answer == ("c++",)
+
+
 def test_a_stray_cell_does_not_make_a_label_vanish(tmp_path):
     (file := tmp_path / "a.csv").write_text("text,fear,joy,grief\nx,1,1,0\ny,0,0,-1\n")
     with pytest.raises(jaxbert.UserError, match="no labels are obvious"):
@@ -113,6 +130,8 @@ def test_several_labels_are_learned_and_the_pipeline_gives_the_same_ones(bert_ru
         [row["text"] for row in rows]
     )
     assert [sorted(it["label"] for it in answer if it["score"] > 0.5) for answer in answers] == found
+    jaxbert.export(tmp_path / "run", tmp_path / "strict", {"task.threshold": 1 - 1e-9})
+    assert not any(answer["labels"] for answer in jaxbert.predict(tmp_path / "strict", test))
 
 
 @pytest.mark.grid

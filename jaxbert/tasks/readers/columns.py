@@ -54,10 +54,15 @@ class Header:
 
     def find(self, *wanted: str) -> tuple[int, ...]:
         """Returns the places of the named columns, if all are there. A name that two columns share is a LookupError."""
-        if twice := [name for name in wanted if self._names.count(_plain(name)) > 1]:
+        places = {name: self._places(name) for name in wanted}
+        if twice := [name for name in wanted if places[name][1:]]:
             raise LookupError(f"two columns are called {twice[0]}. Rename one.")
-        names = [_plain(name) for name in wanted]
-        return tuple(map(self._names.index, names)) if set(names) <= set(self._names) else ()
+        return tuple(places[name][0] for name in wanted) if all(places.values()) else ()
+
+    def _places(self, name: str) -> list[int]:
+        """Returns where a name fits. Punctuation counts if it tells columns apart, as it does c, c# and c++."""
+        alike = [at for at, plain in enumerate(self._names) if plain == _plain(name)]
+        return [at for at in alike if self._cells[at].strip().casefold() == name.strip().casefold()] or alike
 
     def require(self, *wanted: str) -> tuple[int, ...]:
         """Returns the places of the named columns, and raises a LookupError if one is missing."""

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import re
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,8 @@ from jaxbert.tasks.readers.labels import as_label
 
 _NAMES = ["labels", "label", "tags", "categories", "classes", "topics", "genres", "emotions"]
 _SEPARATORS = "[,;|，、；]"
-_YES, _NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "n", "")
+_BITS = {"0", "1", "0.", "1.", "false", "true"}
+_YES, _NO = ("1", "1.", "1.0", "true", "yes", "y", "x"), ("0", "0.", "0.0", "false", "no", "n", "")
 
 
 def with_label_sets(examples: Examples, options: FileOptions, usual: Sequence[str], separator: str | None) -> Examples:
@@ -35,11 +37,29 @@ def with_label_sets(examples: Examples, options: FileOptions, usual: Sequence[st
         marked = (name for name, at in zip(names, columns, strict=True) if _is_marked(cells[at], place + name))
         return row._replace(answer=tuple(marked))
 
+    def by_position(row: Example) -> Example:
+        place = f"{examples.source}, {examples.unit} {row.number}: {names[0]}"
+        if len(row.answer) != width:
+            raise UserError(f"{place} has {len(row.answer)} entries, where others mark {width} labels. Mend it.")
+        return row._replace(answer=tuple(str(at) for at, mark in enumerate(row.answer) if _is_marked(mark, place)))
+
     rows = [found for row in examples.rows for found in bad_rows.passed(labelled, row)]
     console.say(f"{examples.source}: the labels are in {', '.join(names[:50])}.")
-    counts = examples.counts | {"bad_rows": examples.counts["bad_rows"] + bad_rows.count}
     class_names = table.class_names.get(names[0], ()) if len(names) == 1 else ()
+    if len(names) == 1 and (width := _multi_hot_width([row.answer for row in rows])):
+        console.say(f"Each list there marks {width} labels by their positions, which are numbered from 0.")
+        rows = [found for row in rows for found in bad_rows.passed(by_position, row)]
+        class_names = tuple(map(str, range(width)))
+    rows = [row._replace(answer=tuple(dict.fromkeys(row.answer))) for row in rows]
+    counts = examples.counts | {"bad_rows": examples.counts["bad_rows"] + bad_rows.count}
     return dataclasses.replace(examples, rows=rows, counts=counts, label_columns=names, class_names=class_names)
+
+
+def _multi_hot_width(lists: Sequence[tuple[str, ...]]) -> int:
+    """Returns the length of lists such as [0, 1, 0, 1], which mark labels and do not name them, or 0 for others."""
+    of_marks = [len(parts) for parts in lists if parts[1:] and {part.lower() for part in parts} <= _BITS]
+    is_multi_hot = 2 * len(of_marks) > len(lists) and any(parts != ("0", "1") for parts in lists)
+    return statistics.mode(of_marks) if is_multi_hot else 0
 
 
 def _label_columns(examples: Examples, named: Sequence[str], usual: Sequence[str]) -> tuple[int, ...]:
@@ -73,7 +93,7 @@ def _listed(cell: Any, place: str, separator: str | None) -> tuple[str, ...]:
             cell = _parts_of_written_list(cell[1:-1])
         else:
             cell = cell.split(separator) if separator else re.split(_SEPARATORS, cell)
-    return tuple(dict.fromkeys(as_label(part, place) for part in cell if part is None or str(part).strip()))
+    return tuple(as_label(part, place) for part in cell if part is None or str(part).strip())
 
 
 def _parts_of_written_list(inside: str) -> list[Any]:
@@ -81,7 +101,11 @@ def _parts_of_written_list(inside: str) -> list[Any]:
     if quoted := re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", inside):
         with contextlib.suppress(ValueError, SyntaxError):
             return [ast.literal_eval(part) for part in quoted]
-    return inside.split() if re.fullmatch(r"[\d\s]+", inside) else re.split(_SEPARATORS, inside)
+    return (
+        inside.split()
+        if re.fullmatch(r"[\d\s.]+", inside.replace("True", "1").replace("False", "0"))
+        else re.split(_SEPARATORS, inside)
+    )
 
 
 def _is_marked(cell: Any, place: str) -> bool:

@@ -10,6 +10,7 @@ from jaxbert.tasks.readers.columns import Header
 from jaxbert.text.readers import arrow, json_records
 from jaxbert.text.readers.delimited import LINES_LOOKED_AT, Delimited, Sureness, has_header
 from jaxbert.text.readers.lines import checked_lines, format_of, numbered_lines
+from jaxbert.text.readers.tables import shards_of
 
 _Item = TypeVar("_Item")
 OnSkipped = Callable[[str | None], None]  # is told of a row's fault, or of None for a row that is empty
@@ -27,6 +28,15 @@ def stream_cells(
 
     Without a `text_field`, the text is the obvious column, or each line of a file that is no table.
     """
+    for file in shards_of(path) or [path]:
+        if not file.is_file():  # its top is looked at before it is read, and a pipe would lose that
+            raise UserError(f"{file} is a pipe or a TFDS data set, and only files are streamed. Save it as a file.")
+        yield from _cells_in(file, encoding, text_field, others, on_skipped)
+
+
+def _cells_in(
+    path: Path, encoding: str, text_field: str | None, others: Sequence[str], on_skipped: OnSkipped
+) -> Iterator[tuple[str, list[Any]]]:
 
     def text_column(names: Sequence[str]) -> tuple[int, ...]:
         header = Header(names)

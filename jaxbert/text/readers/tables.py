@@ -51,7 +51,7 @@ def read_table(
     """
     if tfds.is_split(path):
         return _tfds(path)
-    if shards := _shards(path):
+    if shards := shards_of(path):
         return _joined({shard: read_table(shard, encoding, is_header, unnamed, on_bad_row) for shard in shards})
     suffix = format_of(path)
     if suffix in arrow.SUFFIXES:
@@ -70,13 +70,14 @@ def read_table(
 
 def is_structured(path: Path, encoding: str) -> bool:
     """Returns whether `path` is a table in a format that marks its own columns, as plain and tabbed text do not."""
-    if tfds.is_split(path) or format_of(path) in (*arrow.SUFFIXES, ".csv") or _shards(path):
+    if tfds.is_split(path) or format_of(path) in (*arrow.SUFFIXES, ".csv") or shards_of(path):
         return True
     top = [line for _, line in itertools.islice(numbered_lines(path, encoding), LINES_LOOKED_AT)]
     return json_records.is_json(path, top)
 
 
-def _shards(path: Path) -> list[Path]:
+def shards_of(path: Path) -> list[Path]:
+    """Returns the files that a pattern matches, in order, or none if `path` is itself a file."""
     return sorted(path.parent.glob(path.name)) if "*" in path.name and not path.exists() else []
 
 

@@ -33,5 +33,5 @@ def _spellings(tokenizer: Tokenizer) -> Iterator[tuple[int, tuple[str, bool]]]:
             continue
         if continues:
             yield id_, (token.removeprefix(continues) or token, token == continues or not token.startswith(continues))
-        elif "\ufffd" not in (text := backend.decode([id_]).strip()) and text:
+        elif "\ufffd" not in (text := backend.decode([id_]).strip()) and (text or token == "▁"):
             yield id_, (text, token[0] in "Ġ▁")
