@@ -30,8 +30,8 @@ def main(data: str, train: str, dev: str, out: str, *systems: str) -> None:
         run = Path(out, system)
         heldout = jaxbert.pretrain(f"{system}/laptop", data, run)["heldout"]
         rows = jaxbert.compare(run, "tagging", few, dev, Path(out, "tagging"), {"train.buckets": 1})
-        trained, untrained = ([round(seed["accuracy"], 3) for seed in row["details"]["runs"]] for row in rows)
-        found = {"trained": trained, "untrained": untrained, "gain_interval": rows[0]["gain_interval"]}
+        found = {row["model"]: [round(seed["accuracy"], 3) for seed in row["details"]["runs"]] for row in rows}
+        found["gain_interval"] = rows[0]["gain_interval"]
         print(json.dumps({"system": system, "heldout": heldout} | found), flush=True)
 
 

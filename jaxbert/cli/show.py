@@ -103,7 +103,7 @@ def comparison(models: list[dict[str, Any]]) -> None:
         for model in models
     ]
     _table(["model", " and ".join(models[0]["metrics"]), "gain", "helped", "seeds" if rows[0][-1] else ""], rows)
-    note = "± is a 95% interval, over the dev examples and any seeds. The gain is over the same network untrained."
+    note = "± is a 95% interval, over the dev examples and any seeds. The gain is over the model's best untrained row."
     _console.print(note + (" ! marks a seed that failed." if any("!" in row[-1] for row in rows) else ""), style="dim")
 
 

@@ -21,7 +21,7 @@ from jaxbert.hardware.mesh import Mesh
 from jaxbert.jobs.task_job import TaskFiles
 from jaxbert.runs.run_folder import RunFolder
 from jaxbert.runs.task_model import predictor_for
-from jaxbert.runs.untrained import untrained
+from jaxbert.runs.untrained import controls_for
 from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.scoring.intervals import Estimate
 from jaxbert.scoring.pairs import Positives
@@ -36,7 +36,7 @@ class Contender(NamedTuple):
 
     label: str
     weights: Weights
-    control: str | None  # the label of the same network untrained, if it has such a row
+    controls: tuple[str, ...]  # the labels of the rows that have the same network untrained
 
     def folder(self, out: Path) -> Path:
         """Returns where its runs go. That is named after the weights, so a run that has trained on gets a new one."""
@@ -82,7 +82,7 @@ def compare(
 
     Returns:
         A row for each `model`, and then for each that is `untrained`. A row has the `score`, which is the mean over the
-        seeds and the chief `metrics`, and its 95% `interval`; its `gain` over its own `control`, and the
+        seeds and the chief `metrics`, and its 95% `interval`; its `gain` over its best `control`, and the
         `gain_interval`; and as `details` what `finetune` returned.
     """
     hosts.join()
@@ -113,19 +113,16 @@ def check_models(names: Sequence[PathLike], task: str, overrides: Overrides) -> 
 
 
 def contenders(names: Sequence[PathLike], with_controls: bool = True) -> Iterator[Contender]:
-    """Yields each model, and after it its network untrained, unless an earlier model had that too."""
-    controls: dict[tuple[Any, ...], str] = {}
+    """Yields each model, and after it its untrained controls, but for those that an earlier model had too."""
+    labels: dict[tuple[Any, ...], str] = {}
     for name in names:
         weights = open_weights(name)
-        label = f"{weights.run.path}@{weights.step}" if weights.run else weights.name
-        if not with_controls:
-            yield Contender(label, weights, None)
-            continue
-        start = untrained(weights)
-        is_new = (key := (start.fingerprint, start.tokenizer.fingerprint, start.embedder)) not in controls
-        yield Contender(label, weights, controls.setdefault(key, start.name))
-        if is_new:
-            yield Contender(start.name, start, None)
+        starts = controls_for(weights) if with_controls else []
+        by_key = {(start.fingerprint, start.tokenizer.fingerprint, start.embedder): start for start in starts}
+        new = [start for key, start in by_key.items() if key not in labels]
+        controls = tuple(labels.setdefault(key, start.name) for key, start in by_key.items())
+        yield Contender(f"{weights.run.path}@{weights.step}" if weights.run else weights.name, weights, controls)
+        yield from (Contender(start.name, start, ()) for start in new)
 
 
 def fine_tuned(weights: Weights, files: TaskFiles, out: Path, overrides: Overrides, seeds: int) -> Scored:
@@ -176,10 +173,11 @@ def _table(names: Sequence[PathLike], score: Callable[[Contender], Scored]) -> l
     found, controls = {}, {}
     for contender in contenders(names):
         console.say(f"\n{contender.label}")
-        found[contender.label], controls[contender.label] = score(contender), contender.control
+        found[contender.label], controls[contender.label] = score(contender), contender.controls
 
     def row(label: str) -> dict[str, Any]:
-        (metrics, estimate, details), control = found[label], controls[label]
+        metrics, estimate, details = found[label]
+        control = max(controls[label], key=lambda control: found[control].estimate.mean, default=None)
         gain = estimate.minus(found[control].estimate) if control else None
         return {
             "model": label,

@@ -183,7 +183,8 @@ class FinetuningJob(TaskJob):
     @functools.cached_property
     def stages(self) -> list[Stage]:
         config = self.config
-        objective = functools.partial(objective_for, config.task, config.model, dev=self.dev)
+        bias = config.task.starting_bias(self.train.features)
+        objective = functools.partial(objective_for, config.task, config.model, dev=self.dev, starting_bias=bias)
         return [self.stage(objective, self.train, config.train, config.optimizer)]
 
     def starting_params(self, wanted: Params) -> Params:

@@ -139,6 +139,10 @@ class Task(Settings):
         """Returns the task and its head ready for use, given a checkpoint's head and its scores on the dev set."""
         return self, head
 
+    def starting_bias(self, train: Features) -> np.ndarray | None:
+        """Returns the output bias with which a new head starts, or None for zeros."""
+        return None
+
     def exported(self, head: Params) -> tuple[Self, Params]:
         """Returns a finished task and head in the form in which other libraries give the same answers."""
         return self, head

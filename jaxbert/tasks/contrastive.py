@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxbert.layers.network import EncoderInput, NetworkConfig, Params, SpeedConfig
 from jaxbert.layers.task_heads import pooled, unit_vectors
@@ -49,6 +50,14 @@ class ContrastiveTuning(Contrastive, FineTuning):
         return self.network.flops_per_token(seq_len, 0)
 
 
-def objective_for(task: Task, network: NetworkConfig, speed: SpeedConfig, dev: Encoded | None = None) -> FineTuning:
+def objective_for(
+    task: Task,
+    network: NetworkConfig,
+    speed: SpeedConfig,
+    dev: Encoded | None = None,
+    starting_bias: np.ndarray | None = None,
+) -> FineTuning:
     """Returns the objective that trains a task."""
-    return (ContrastiveTuning if isinstance(task, Embedding) else FineTuning)(task, network, speed, dev)
+    if isinstance(task, Embedding):
+        return ContrastiveTuning(task, network, speed, dev)
+    return FineTuning(task, network, speed, dev, starting_bias)

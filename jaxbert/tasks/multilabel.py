@@ -86,6 +86,12 @@ class Multilabel(TextLevel):
     def encode(self, examples: Examples, template: Template, for_training: bool) -> Features:
         return self._features(examples, template, list(self._marks(examples)))
 
+    def starting_bias(self, train: Features) -> np.ndarray:
+        """Returns each label's log odds. From zeros, the first epochs would go to learning that labels are rare."""
+        sizes = np.sum(train.targets, axis=0)
+        weights = weight_of_each(self.labels, self.class_weights)
+        return np.log((weights * sizes + 1) / (len(train.targets) - sizes + 1)).astype(np.float32)
+
     def losses(self, logits: jax.Array, rows: TaskBatch) -> jax.Array:
         return _binary_cross_entropy(logits, rows.targets, weight_of_each(self.labels, self.class_weights))
 

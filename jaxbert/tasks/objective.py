@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxbert.data.rows import NO_ROW
@@ -31,16 +33,28 @@ class Encoded(NamedTuple):
 class FineTuning(Objective):
     """Trains an encoder and a task's head on the task's loss. With `dev`, evaluation also gives the task's metrics."""
 
-    def __init__(self, task: Task, network: NetworkConfig, speed: SpeedConfig, dev: Encoded | None = None) -> None:
+    def __init__(
+        self,
+        task: Task,
+        network: NetworkConfig,
+        speed: SpeedConfig,
+        dev: Encoded | None = None,
+        starting_bias: np.ndarray | None = None,
+    ) -> None:
         self.task = task
         self.network = network
         self.head = Head(network, task.kind, len(task.labels), speed)
         self.weights = {"task_loss": 1.0}
         self._dev = dev
+        self._starting_bias = starting_bias
 
     def init(self, key: jax.Array) -> Params:
         encoder_key, head_key = jax.random.split(key)
-        return {"encoder": self.network.init_encoder(encoder_key)} | self.head.init(head_key)
+        parts = self.head.init(head_key)
+        if self._starting_bias is not None:
+            out = parts["task_head"]["out"]
+            out["bias"] = nn.meta.replace_boxed(out["bias"], jnp.asarray(self._starting_bias))
+        return {"encoder": self.network.init_encoder(encoder_key)} | parts
 
     def corrupt(self, rows: TaskBatch) -> tuple[TaskBatch, Totals]:
         return rows, {"task_loss": self.task.counted(rows).sum(), "tokens": rows.is_real.sum()}

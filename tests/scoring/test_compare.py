@@ -40,13 +40,14 @@ def test_the_control_is_the_runs_own_start(store, bert_run):
 
 
 @pytest.mark.grid
-def test_checkpoints_share_one_control_and_the_same_call_resumes(bert_run, tmp_path, capsys):
+def test_checkpoints_share_their_controls_and_the_same_call_resumes(bert_run, tmp_path, capsys):
     train = task_files.write(tmp_path, "classification", 200, 0)
     arguments = [f"{bert_run}@8", bert_run], "classification", train, None, tmp_path / "out"
     overrides = {"mesh.data": 1, "train.epochs": 2, "train.buckets": 1, "optimizer.learning_rate": 3e-3}
     rows = jaxbert.compare(*arguments, overrides, seeds=2)
-    *models, control = rows
-    assert [row["untrained"] for row in rows] == [False, False, True]
+    models, control = rows[:2], max(rows[2:], key=lambda row: row["score"])
+    assert [row["untrained"] for row in rows] == [False, False, True, True]
+    assert rows[3]["model"] == f"{bert_run}, plain random weights"
     for row in rows:
         assert row["score"] == pytest.approx(np.mean([run["accuracy"] for run in row["details"]["runs"]]))
         assert row["interval"][0] <= row["score"] <= row["interval"][1]
@@ -55,4 +56,4 @@ def test_checkpoints_share_one_control_and_the_same_call_resumes(bert_run, tmp_p
     assert jaxbert.compare(*arguments, overrides, seeds=2) == rows
     show.comparison(rows)
     printed = capsys.readouterr()
-    assert printed.err.count("has already finished") == 6 and f"{bert_run}, untrained" in printed.out
+    assert printed.err.count("has already finished") == 8 and f"{bert_run}, untrained" in printed.out
