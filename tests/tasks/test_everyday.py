@@ -3,6 +3,7 @@
 import collections
 import csv
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -57,6 +58,12 @@ def test_a_list_of_marks_is_read_by_position(tmp_path, cells):
         Multilabel().read(file, FileOptions(), True)
     examples = Multilabel().read(file, FileOptions(skip_bad=True), True)
     assert Multilabel().fitted(examples)._marks(examples).tolist() == [[0, 1, 1], [0, 0, 0]]
+
+
+def test_a_new_head_starts_at_the_labels_odds():
+    train = SimpleNamespace(targets=np.float32([[1, 1], [0, 1], [0, 1], [0, 0]]))
+    task = Multilabel(labels=("a", "b"), class_weights={"b": 3})
+    np.testing.assert_allclose(np.exp(task.starting_bias(train)), [2 / 4, 10 / 2], rtol=1e-6)
 
 
 def test_label_columns_may_differ_in_punctuation_alone(tmp_path):

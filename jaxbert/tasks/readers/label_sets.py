@@ -45,7 +45,7 @@ def with_label_sets(examples: Examples, options: FileOptions, usual: Sequence[st
 
     rows = [found for row in examples.rows for found in bad_rows.passed(labelled, row)]
     console.say(f"{examples.source}: the labels are in {', '.join(names[:50])}.")
-    class_names = table.class_names.get(names[0], ()) if len(names) == 1 else ()
+    class_names: Sequence[str] = table.class_names.get(names[0], ()) if len(names) == 1 else ()
     if len(names) == 1 and (width := _multi_hot_width([row.answer for row in rows])):
         console.say(f"Each list there marks {width} labels by their positions, which are numbered from 0.")
         rows = [found for row in rows for found in bad_rows.passed(by_position, row)]
