@@ -194,10 +194,11 @@ def test_a_hub_models_outputs_may_be_numbered_or_named_by_the_file(store, tmp_pa
 
 
 def test_a_family_has_its_own_settings_fitted_to_the_model(store, tmp_path):
-    save_release(tmp_path, "ElectraModel", store.tokenizer, hidden_size=256)
-    config = finetune_config(open_weights(tmp_path), "rte", ())
-    found = config.optimizer.learning_rate, config.optimizer.layer_decay, config.train.epochs, config.train.seq_len
-    assert found == (3e-4, 0.8, 10, 64)  # the paper's for ELECTRA small, within this model's positions
+    for width, rate, epochs in [(384, 2e-4, 10), (256, 3e-4, 4)]:  # the paper's with a fitted rate, and a small model's
+        save_release(tmp_path / str(width), "ElectraModel", store.tokenizer, hidden_size=width)
+        config = finetune_config(open_weights(tmp_path / str(width)), "rte", ())
+        found = config.optimizer.learning_rate, config.optimizer.layer_decay, config.train.epochs, config.train.seq_len
+        assert found == (rate, 0.8, epochs, 64)
 
 
 @pytest.mark.slow

@@ -128,7 +128,9 @@ def test_packing_keeps_every_example_as_it_was(counted, layout):
 
     alone, packed = (every_row(rows_of(counted, layout, 128, pack=pack), copy=3) for pack in (False, True))
     assert contents(alone) == contents(packed)
-    assert (packed.input_ids != PAD).mean() > 0.93
+    # These sentences are so short that a row has its greatest number of them before it is full.
+    is_short = layout == "single_sentences"
+    assert (packed.example_numbers.max(axis=1) / 8 if is_short else packed.input_ids != PAD).mean() > 0.93
 
 
 def test_a_row_is_the_same_in_any_batch(counted):

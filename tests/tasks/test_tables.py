@@ -112,7 +112,7 @@ def test_a_text_file_to_predict_has_one_text_on_each_line(tmp_path):
         ("a.csv", "a,b,label\n1,2,3\n", {}, "--text-field"),
         ("a.csv", "text,score,rating\n1,2,3\n", {}, "--label-field"),
         ("a.csv", "text,text,label\n1,2,3\n", {}, "two columns are called text"),
-        ("a.csv", "Fine,1\nPoor,0\n", {}, "in a header if there is none"),
+        ("a.csv", "Fine,1\nPoor,0\n", {}, "by their numbers, if there is no header"),
         ("a.csv", "text,label\n", {}, "holds no examples"),
         ("a.csv", "text,label\nCafé,1\n".encode("cp1252"), {}, "line 2: not valid utf-8.*--encoding"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}\n', {}, "line 2: label is missing"),
