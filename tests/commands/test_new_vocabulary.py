@@ -12,7 +12,7 @@ from tests.releases import random_release, write_folder
 from tests.tiny import TINY
 
 
-@pytest.mark.parametrize(("old", "new"), itertools.permutations(["wordpiece", "bpe", "unigram"], 2))
+@pytest.mark.parametrize(("old", "new"), list(itertools.permutations(["wordpiece", "bpe", "unigram"], 2)))
 def test_the_old_pieces_spell_each_new_token(stores, old, new):
     old, new = stores[old].tokenizer, stores[new].tokenizer
     pieces = old_pieces(old, new)
