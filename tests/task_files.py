@@ -62,7 +62,7 @@ def write(folder, task, count, seed):
         rows = [(parts[0], " ".join(parts[1:]), 250_000 + 1000 * VERBS.index(parts[1])) for parts in made]
         return table(path.with_suffix(".tsv"), ["sentence1", "sentence2", "score"], rows)
     if task == "multilabel":
-        labels = [["odd"] * (VERBS.index(verb) % 2) + ["first"] * (SUBJECTS.index(who) < 3) for who, verb, _ in made]
+        labels = [["odd"] * (SUBJECTS.index(who) % 2) + ["first"] * (SUBJECTS.index(who) < 3) for who, _, _ in made]
         rows = [(" ".join(parts), "|".join(own)) for parts, own in zip(made, labels, strict=True)]
         return table(path.with_suffix(".csv"), ["text", "labels"], rows, ",")
     if task == "embedding":

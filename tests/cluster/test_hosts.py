@@ -89,6 +89,14 @@ def test_fine_tuning_distilling_and_scoring_on_two_hosts_equal_one(bert_run, tmp
     found, expected = on_two("predict", teacher, dev), jaxbert.predict(teacher, dev, {"mesh.data": 1})
     np.testing.assert_allclose(*([row["score"] for row in rows] for rows in (found, expected)), atol=1e-5)
 
+    on_two("embed", bert_run, dev, "--out", tmp_path / "vectors.npy")
+    jaxbert.embed(bert_run, dev, tmp_path / "vectors-1.npy", {"mesh.data": 1})
+    np.testing.assert_allclose(np.load(tmp_path / "vectors.npy"), np.load(tmp_path / "vectors-1.npy"), atol=1e-5)
+    pairs = task_files.write(tmp_path, "regression", 13, 0)
+    found = on_two("compare", bert_run, "--task", "similarity", "--dev", pairs)
+    expected = jaxbert.compare(bert_run, "similarity", None, pairs, overrides={"mesh.data": 1})
+    assert [row["score"] for row in found] == pytest.approx([row["score"] for row in expected], abs=0.02)
+
     short |= {"intermediate.epochs": 1, "augment.copies": 1, "augment.model": str(bert_run)}
     student = ["distill", "tinybert/smoke", "--teacher", teacher, *files, "--out", tmp_path / "student"]
     on_two(*student, *as_arguments(short | SPREAD))

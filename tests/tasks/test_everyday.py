@@ -73,7 +73,7 @@ def test_label_columns_may_differ_in_punctuation_alone(tmp_path):
 
 def test_a_stray_cell_does_not_make_a_label_vanish(tmp_path):
     (file := tmp_path / "a.csv").write_text("text,fear,joy,grief\nx,1,1,0\ny,0,0,-1\n")
-    with pytest.raises(jaxbert.UserError, match="no labels are obvious"):
+    with pytest.raises(jaxbert.UserError, match="no labels are obvious, since grief has '-1' beside"):
         Multilabel().read(file, FileOptions(), True)
 
 
@@ -118,7 +118,12 @@ def test_several_labels_are_learned_and_the_pipeline_gives_the_same_ones(bert_ru
     from sklearn import metrics
 
     train, test = (task_files.write(tmp_path, "multilabel", count, seed) for seed, count in enumerate((600, 40)))
-    overrides = QUICK | {"train.epochs": 12, "task.threshold": 0.3, "task.class_weights": "balanced"}
+    overrides = QUICK | {
+        "train.epochs": 12,
+        "optimizer.learning_rate": 3e-3,
+        "task.threshold": 0.3,
+        "task.class_weights": "balanced",
+    }
     for _ in range(2):  # the second call resumes, with the same split and weights
         result = jaxbert.finetune(bert_run, "multilabel", train, None, tmp_path / "run", overrides)
     assert result["micro_f1"] > 0.9 and result["leaked_examples"] == 0

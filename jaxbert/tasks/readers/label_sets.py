@@ -77,9 +77,16 @@ def _label_columns(examples: Examples, named: Sequence[str], usual: Sequence[str
         }
         marks = tuple(at for at, cells in spelled.items() if cells <= {*_YES, *_NO} and cells != {""})
         # One stray cell must not make a label vanish, so a column that is nearly all marks is not passed over.
-        if len(marks) > 1 and all(at in marks or not cells & {"0", "1"} for at, cells in spelled.items()):
+        mixed = [at for at, cells in spelled.items() if at not in marks and cells & {"0", "1"}]
+        if len(marks) > 1 and not mixed:
             return marks
-        raise LookupError("no labels are obvious. Give --label-field for their column, or once for each label's own.")
+        cause = "".join(
+            f", since {table.columns[at]} has {min(spelled[at] - {*_YES, *_NO})[:30]!r} beside 0 or 1"
+            for at in mixed[:1]
+        )
+        raise LookupError(
+            f"no labels are obvious{cause}. Give --label-field for their column, or once for each label's own."
+        )
     except LookupError as missing:
         listed = ", ".join(repr(name[:30]) for name in table.columns[:40])
         raise UserError(f"{examples.source}: {missing.args[0]} Its columns are {listed}.") from None
