@@ -13,7 +13,7 @@ python -m pip download --quiet --dest "$kit/wheels" --python-version "${KIT_PYTH
     pydantic "$(python -c 'import pydantic_core as c; print("pydantic-core==" + c.__version__)')" \
     "pydantic==$(python -c 'import pydantic; print(pydantic.VERSION)')" annotated-types typing-inspection \
     loky cloudpickle rjieba sentencex tensorboardx backports-zstd
-[[ -z ${2:-} ]] || python -m jaxbert prepare "$2" --out "$kit/data" --tokenizer bpe --vocab-size 8192
+[[ -z ${2:-} ]] || python -m jaxbert prepare "$2" --out "$kit/data" --vocab-size 16384
 
 cat >"$kit/activate" <<'END'
 kit=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)

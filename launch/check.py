@@ -18,6 +18,8 @@ from jaxbert.cli.app import app, take_plugins
 from jaxbert.commands.evaluate import evaluation_settings
 from jaxbert.commands.glue import task_folders
 from jaxbert.commands.predict import task_settings
+from jaxbert.commands.yardsticks import read_yardstick
+from jaxbert.config.recipes import read_overrides
 from jaxbert.config.task_config import finetune_config
 from jaxbert.data.mixture import open_data
 from jaxbert.data.store import Data, StoreOutline
@@ -55,10 +57,10 @@ def check(arguments: list[str], hardware: Hardware | None, mounted: Path | None,
     if unreadable - {"data"}:
         return
     data = _outline(given["data"], cache_gb) if given.get("data") and not unreadable else None
-    if verb == "glue":
-        _check_glue(given, hardware)
-    elif verb in ("evaluate", "predict"):
-        _check_scoring(given, data, hardware)
+    if verb in ("glue", "compare"):
+        _check_comparison(given, hardware)
+    elif verb in ("evaluate", "predict", "embed"):
+        _check_scoring(verb, given, data, hardware)
     else:
         _check_training(verb, given, data, hardware)
 
@@ -124,11 +126,10 @@ def _outline(data: list[str], cache_gb: float | None) -> Data:
 
 def _check_training(verb: str, given: Given, data: Data | None, hardware: Hardware | None) -> None:
     run, files = RunFolder(any_path(given["out"])), None
-    task_parts = [given.get(name) for name in ("task", "train", "dev")]
-    if all(task_parts):
+    if given.get("task") and given.get("train"):
         files = TaskFiles.find(given["task"], given["train"], given["dev"], _file_options(given))
-    elif any(task_parts) or not given["data"]:
-        raise UserError("Give --data DATA for plain text, or --task TASK --train FILE --dev FILE for a task.")
+    elif any(map(given.get, ("task", "train", "dev"))) or not given["data"]:
+        raise UserError("Give --data DATA for plain text, or --task TASK --train FILE for a task.")
     job = resolve(
         given["config"],
         given["overrides"] or (),
@@ -138,6 +139,7 @@ def _check_training(verb: str, given: Given, data: Data | None, hardware: Hardwa
         teacher=given.get("teacher"),
         branch_from=given.get("branch_from"),
         run=run,
+        new_vocabulary=given.get("new_vocabulary", False),
     )
     if data or files:
         check_folder(run, job.config, job.identity)
@@ -145,22 +147,36 @@ def _check_training(verb: str, given: Given, data: Data | None, hardware: Hardwa
         mesh.check_batch(job.config.train.batch_size, job.config.train.least_accumulation)
 
 
-def _check_glue(given: Given, hardware: Hardware | None) -> None:
+def _check_comparison(given: Given, hardware: Hardware | None) -> None:
     overrides = [word for word in given["models"] if "=" in word and not buckets.is_bucket(word)]
+    models = [word for word in given["models"] if word not in overrides]
+    if "tasks_dir" in given:
+        tasks = list(task_folders(local_path(given["tasks_dir"])))
+    elif given["train"]:
+        tasks = [TaskFiles.find(given["task"], given["train"], given["dev"], _file_options(given)).task]
+    else:
+        for model in models:
+            _check_scoring("evaluate", given | {"model": model, "overrides": overrides}, None, hardware)
+        return
+    if not given["out"]:
+        raise UserError("Give --out DIR for the runs.")
     any_path(given["out"])
-    tasks = task_folders(local_path(given["tasks_dir"]))
-    for weights in (open_weights(word) for word in given["models"] if word not in overrides):
+    for weights in map(open_weights, models):
         for config in (finetune_config(weights, task, overrides) for task in tasks):
             if mesh := _mesh(config.mesh, hardware):
                 mesh.check_batch(config.train.batch_size, config.train.least_accumulation)
 
 
-def _check_scoring(given: Given, data: Data | None, hardware: Hardware | None) -> None:
+def _check_scoring(verb: str, given: Given, data: Data | None, hardware: Hardware | None) -> None:
     weights, overrides = open_weights(given["model"]), given["overrides"] or ()
     if given.get("data"):
         if data:
             weights.require_tokenizer_of(data)
         mesh_config = evaluation_settings(weights, overrides)["mesh"]
+    elif verb == "embed" or (
+        given.get("dev") and read_yardstick(given["task"], given["dev"], _file_options(given), overrides, weights)
+    ):
+        mesh_config = MeshConfig.parse("mesh", read_overrides(overrides).get("mesh", {}))
     elif source := given.get("dev") or given.get("file"):
         task, _, mesh_config, _ = task_settings(weights, given.get("task"), overrides)
         task.read(find_table(source, DEV), _file_options(given), labelled="dev" in given)
@@ -170,7 +186,8 @@ def _check_scoring(given: Given, data: Data | None, hardware: Hardware | None) -
 
 
 def _file_options(given: Given) -> FileOptions:
-    return file_options(given["text_field"] or (), given.get("label_field"), given["encoding"], given["skip_bad"])
+    fields = given["text_field"] or (), given.get("label_field") or None
+    return file_options(*fields, given["encoding"], given["skip_bad"], given.get("task"))
 
 
 def _mesh(config: MeshConfig, hardware: Hardware | None) -> Mesh | None:

@@ -31,7 +31,7 @@ _RUNTIMES = {
 }
 _ROUTE_FLAGS = {"external": (), "internal": ("--internal-ip",), "iap": ("--tunnel-through-iap",)}
 _FREE_GB = 90  # at most, of a worker's boot disk of 100 GB
-_TRAINING_COMMANDS = ("pretrain", "finetune", "distill", "glue")
+_TRAINING_COMMANDS = ("pretrain", "finetune", "distill", "glue", "compare")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,4 +1,4 @@
-# A 4 x 256 RoBERTa that is useful after 14M tokens: an hour at most on two CPU cores. For vocabularies of about 16,384.
+# A 4 x 256 RoBERTa that is useful after 14M tokens, which take two CPU cores about an hour. For vocabularies of about 16,384.
 extends: roberta/base
 model:
   num_layers: 4

@@ -68,7 +68,7 @@ def distill(
         options = file_options(text_field, label_field, encoding, skip_bad, task)
         files = TaskFiles.find(task, train, dev, options)
     elif data is None or task or train or dev or text_field or label_field:
-        raise UserError("Give --data DATA to distil on plain text, or --task TASK --train FILE --dev FILE for a task.")
+        raise UserError("Give --data DATA to distil on plain text, or --task TASK --train FILE for a task.")
     job = resolve(config, overrides, data=data, files=files, init=init, teacher=teacher, run=run)
     Trainer().train(job, run, profile)
     return _compare_on_text(job, run) if isinstance(job, TextDistillationJob) else _compare_on_task(job, run)

@@ -80,8 +80,7 @@ def evaluate(
         raise UserError("Give --data DATA to score a pretrained model, or --task TASK --dev FILE for a fine-tuned one.")
     options = file_options(text_field, label_field, encoding, skip_bad, task)
     weights = open_weights(model)
-    own_task = "embedding" if weights.embedder and not weights.task else None
-    if yardstick := read_yardstick(task or own_task, dev, options, overrides, weights):
+    if yardstick := read_yardstick(task, dev, options, overrides, weights):
         return evaluate_on(weights, yardstick, overrides)
     return evaluate_task(weights, task, find_table(dev, DEV), options, overrides)
 

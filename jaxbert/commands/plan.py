@@ -77,7 +77,7 @@ def plan(
     if task and train:
         files = TaskFiles.find(task, train, dev, file_options(text_field, label_field, encoding, skip_bad, task))
     elif task or train or dev or config == _FAMILY_RECIPE:
-        raise UserError("To plan a run on a task, give --init MODEL --task TASK --train FILE --dev FILE.")
+        raise UserError("To plan a run on a task, give --init MODEL --task TASK --train FILE.")
     recipe = None if config == _FAMILY_RECIPE and teacher is None else config
     job = functools.partial(resolve, recipe, overrides, data=data, files=files, init=init, teacher=teacher)
     if hardware.lower() == HERE:

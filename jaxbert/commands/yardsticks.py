@@ -31,12 +31,14 @@ def read_yardstick(
 ) -> Yardstick | None:
     """Returns the examples of `dev`, or None if the task is one that needs a fine-tuned head.
 
-    If `model` is a run of the embedding task, pairs are read as its training file was.
+    If `model` is an embedding model, that is the usual task, and a run of it reads pairs as it did in training.
     """
+    is_embedder = model is not None and model.embedder is not None and not model.task
+    task = task or (Positives.name if is_embedder else None)
     if not (kind := next((kind for kind in _KINDS if is_spelling_of(task, kind.name)), None)):
         return None
     if kind is Positives:
-        own = model.run.config()["task"] if model and model.run and model.embedder and not model.task else {}
+        own = model.run.config()["task"] if is_embedder and model and model.run else {}
         embedding = Embedding.parse("task", own | read_overrides(overrides).get("task", {}))
         yardstick: Yardstick = Positives.read(dev, options, embedding)
     else:

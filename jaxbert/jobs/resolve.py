@@ -48,7 +48,7 @@ def resolve(
         new_vocabulary: Whether `init` may be moved to the store's tokenizer.
     """
     if files and data is not None:
-        raise UserError("Give --data DATA for plain text, or --task TASK --train FILE --dev FILE, but not both.")
+        raise UserError("Give --data DATA for plain text, or --task TASK --train FILE, but not both.")
     if files:
         as_begun = _task_as_begun(files.task, run) if run else {}
         try:
@@ -114,7 +114,7 @@ def _on_text(
     if recipe.is_for_finetuning:
         raise UserError(
             f"{recipe.name} is a recipe for fine-tuning. Use `jaxbert finetune MODEL`, or plan it with "
-            "--init MODEL --task TASK --train FILE --dev FILE."
+            "--init MODEL --task TASK --train FILE."
         )
     if teacher is not None:
         return TextDistillationJob(Distillation(recipe, teacher, init), store)
