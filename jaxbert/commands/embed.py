@@ -21,7 +21,7 @@ from jaxbert.runs.weights import open_weights
 from jaxbert.scoring.embeddings import TextEmbedder
 from jaxbert.storage import PathLike, local_path, read_json, sole_writer, write_json
 from jaxbert.tasks.examples import BadRows, FileOptions, as_text
-from jaxbert.tasks.readers.streaming import in_chunks, stream_cells
+from jaxbert.tasks.readers.streaming import in_chunks, stream_cells, titled
 from jaxbert.tasks.report import warn_of_counts
 from jaxbert.text.lost_characters import measure_loss
 from jaxbert.text.readers.sources import find_table
@@ -113,9 +113,7 @@ def _texts(
 
     for place, (cell, title) in stream_cells(source, options.encoding, text_field, ["title"], on_skipped):
         try:
-            text = as_text(cell, f"{place}: the text").strip()
-            if title and not text_field:  # as in retrieval, so that these are the vectors which that scored
-                text = f"{title} {text}".strip()
+            text = titled(None if text_field else title, as_text(cell, f"{place}: the text").strip())
         except UserError as error:
             on_skipped(str(error))
         else:

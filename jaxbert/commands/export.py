@@ -43,15 +43,16 @@ def export(
     if push is None and (out is None or public):
         raise UserError("Give --out DIR, --push OWNER/NAME, or both. --public goes with --push.")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "model") if out is None else local_path(out)
+        draft = Path(scratch, "model")
+        folder = draft if out is None else local_path(out)
         # These come before a download that may take minutes.
         check_arguments(folder, verify)
+        if push is not None:
+            check_repository(push, public)
+        weights = _with_overrides(open_weights(model), overrides)
         if push is None:
-            return export_weights(_with_overrides(open_weights(model), overrides), folder, verify)
-        check_repository(push, public)
-        result = export_weights(
-            _with_overrides(open_weights(model), overrides), draft := Path(scratch, "model"), verify
-        )
+            return export_weights(weights, folder, verify)
+        result = export_weights(weights, draft, verify)
         url = upload(draft, push, public)
         if out is not None:  # only now, so that the same command can be run again after an upload that failed
             shutil.copytree(draft, folder, dirs_exist_ok=True)

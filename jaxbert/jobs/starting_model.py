@@ -37,7 +37,7 @@ class StartingModel:
             console.say(f"{model} is not read again: {run.path} has checkpoints that began from it.")
             return cls(earlier)
         weights = open_weights(model)
-        is_other = bool(store) and added_words(weights.tokenizer, store.tokenizer) is None  # type: ignore[union-attr]
+        is_other = store is not None and added_words(weights.tokenizer, store.tokenizer) is None
         if store and is_other and not new_vocabulary:
             weights.require_tokenizer_of(store, remedy=_OTHER_REMEDY)
         # Masked LM does not train the pooler, but a classifier that is fine-tuned later does better with the old one.

@@ -13,6 +13,7 @@ from jaxbert.data import random_numbers
 from jaxbert.errors import UserError
 from jaxbert.hardware.mesh import Mesh
 from jaxbert.layers.network import EncoderInput, NetworkConfig, Params, SpeedConfig, Tokens
+from jaxbert.layers.task_heads import pooled
 from jaxbert.scoring.forward import Forward
 from jaxbert.tasks import TASKS, task_defaults
 from jaxbert.tasks.classification import Classification
@@ -59,8 +60,10 @@ class LinearProbe:
         self._per_token = examples.fitted.features.per_token
 
         def states(params: Params, tokens: Tokens, _: jax.Array) -> jax.Array:
-            hidden = network.states(params["encoder"], EncoderInput.of(*tokens), speed, None).astype(jnp.float32)
-            return hidden if self._per_token else hidden.mean(axis=1, where=tokens[1][..., None] > 0)
+            text = EncoderInput.of(*tokens)
+            if self._per_token:
+                return network.states(params["encoder"], text, speed, None).astype(jnp.float32)
+            return pooled(network, params["encoder"], text, speed, "mean")
 
         self._forward = Forward(states, network, examples.pad_id, mesh, batch_size)
 

@@ -17,7 +17,7 @@ from jaxbert.scoring.yardstick import Yardstick
 from jaxbert.storage import PathLike, local_path
 from jaxbert.tasks.examples import Example, Examples, FileOptions, as_text
 from jaxbert.tasks.readers.columns import Columns
-from jaxbert.tasks.readers.streaming import in_chunks, stream_cells
+from jaxbert.tasks.readers.streaming import in_chunks, stream_cells, titled
 from jaxbert.tasks.regression import as_number
 from jaxbert.training.train_config import BatchConfig
 
@@ -98,10 +98,10 @@ class Retrieval(Yardstick):
 
 
 def _texts(file: Path, encoding: str) -> Iterator[tuple[str, str]]:
-    """Yields the id and the text of each record. As in BEIR, a title goes before its text."""
+    """Yields the id and the text of each record."""
     for place, (text, id_, other_id, title) in stream_cells(file, encoding, "text", ("_id", "id", "title")):
         id_ = as_text(other_id if id_ is None else id_, f"{place}: _id").strip()
-        yield id_, f"{title or ''} {as_text(text, f'{place}: text')}".strip()
+        yield id_, titled(title, as_text(text, f"{place}: text"))
 
 
 def _outcome(grades: dict[str, float], ranking: list[str]) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from jaxbert.tasks.batches import Batches, bucket_lengths
 from jaxbert.tasks.examples import Examples
 from jaxbert.tasks.features import Template
 from jaxbert.tasks.objective import Encoded, FineTuning, logits_by_row
-from jaxbert.tasks.report import report_counts
+from jaxbert.tasks.report import warn_of_counts
 from jaxbert.training.evaluation import Evaluator
 
 _MOST_BUCKETS = 4
@@ -19,7 +19,7 @@ _MOST_BUCKETS = 4
 def encoded(task: Task, examples: Examples, template: Template, for_training: bool = False) -> Encoded:
     """Returns the examples with their rows of tokens, and warns of whatever was cut or left out."""
     data = Encoded(examples, task.encode(examples, template, for_training))
-    report_counts(data, template.seq_len)
+    warn_of_counts(data.examples.source, data.counts, template.seq_len)
     return data
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from jaxbert import console
 from jaxbert.tasks.base import Task
 from jaxbert.tasks.examples import Example, Examples
-from jaxbert.tasks.objective import Encoded
 from jaxbert.text.lost_characters import measure_loss
 from jaxbert.text.tokenizers.tokenizer import Tokenizer
 
@@ -31,11 +30,6 @@ _MEANINGS = {
     "answers_too_long": "Answers that are longer than task.max_answer, and cannot be matched exactly",
 }
 _LEAK_WARNING_SHARE = 0.005
-
-
-def report_counts(data: Encoded, seq_len: int) -> None:
-    """Warns of each kind of fault that reading and encoding have counted."""
-    warn_of_counts(data.examples.source, data.counts, seq_len)
 
 
 def warn_of_counts(source: str, counts: Mapping[str, int], seq_len: int | None = None) -> None:

@@ -103,6 +103,11 @@ def _cells_in(
                 on_skipped(None)
 
 
+def titled(title: Any, text: str) -> str:
+    """Returns a document's text after its title, if it has one, as BEIR embeds it."""
+    return f"{title or ''} {text}".strip()
+
+
 def in_chunks(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
     """Yields the items in lists of `size`, of which the last may be shorter."""
     remaining = iter(items)
