@@ -7,7 +7,14 @@ import jaxbert
 from jaxbert.cli.cluster import set_up_jax
 
 _FINE_TUNED = ("sentence-task", "objective")  # whose claims are about tasks, and not about the loss
-_FINE_TUNING = {"train.steps": 600, "train.buckets": 1, "train.seq_len": 32, "optimizer.learning_rate": 1e-3}
+_FINE_TUNING = {
+    "train.steps": 600,
+    "train.buckets": 1,
+    "train.seq_len": 32,
+    "optimizer.learning_rate": 1e-3,
+    "model.dropout": 0.1,
+    "model.attention_dropout": 0.1,
+}
 _COLUMNS = (
     "Ablation",
     "Epochs",

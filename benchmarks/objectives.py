@@ -13,6 +13,7 @@ from jaxbert.cli.cluster import set_up_jax
 
 SYSTEMS = ("bert", "roberta", "albert", "electra", "xlnet", "modernbert")
 SENTENCES = 300
+FINE_TUNING = {"train.buckets": 1, "checkpoint.every": 100}  # so only the last step is scored, and none chosen on dev
 
 
 def few_sentences(treebank: Path, out: Path) -> Path:
@@ -29,7 +30,7 @@ def main(data: str, train: str, dev: str, out: str, *systems: str) -> None:
     for system in systems or SYSTEMS:
         run = Path(out, system)
         heldout = jaxbert.pretrain(f"{system}/laptop", data, run)["heldout"]
-        rows = jaxbert.compare(run, "tagging", few, dev, Path(out, "tagging"), {"train.buckets": 1})
+        rows = jaxbert.compare(run, "tagging", few, dev, Path(out, "tagging"), FINE_TUNING)
         found = {row["model"]: [round(seed["accuracy"], 3) for seed in row["details"]["runs"]] for row in rows}
         found["gain_interval"] = rows[0]["gain_interval"]
         print(json.dumps({"system": system, "heldout": heldout} | found), flush=True)

@@ -1,4 +1,5 @@
 # What `finetune` lays over the family's recipe for a model up to 256 wide, which needs a far higher rate than a paper's.
+# Such a model also gets no more dropout than it was pretrained with.
 train:
   epochs: 4
   batch_size: 32

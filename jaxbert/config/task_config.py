@@ -103,8 +103,11 @@ def finetune_config(
         "optimizer": {"learning_rate": float(f"{rate:.3g}")},
         "train": {"seq_len": min(recipe["train"]["seq_len"], model.trained_length, network.longest_input)},
     }
-    if network.hidden_size <= _SMALL_WIDTH:
+    if network.hidden_size <= _SMALL_WIDTH and edition > 1:  # the first edition treated small models like the rest
         adapted = merged(adapted, for_task(read_config("finetune/small", edition=edition), task))
+        # Dropout that a small model has never met spoils what it has learned, above all its comparing of two texts.
+        rates = {key: rate for key, rate in recipe.get("model", {}).items() if key.endswith("dropout")}
+        adapted["model"] = {key: min(rate, shape[key]) for key, rate in rates.items()}
     config = FinetuneConfig.parse(merged({"model": shape}, recipe, adapted, TASKS[task].settings_from(model), changes))
     config.model.check_length(config.train.seq_len)
     return config

@@ -201,6 +201,18 @@ def test_a_family_has_its_own_settings_fitted_to_the_model(store, tmp_path):
         assert found == (rate, 0.8, epochs, 64)
 
 
+def test_a_small_model_gets_no_more_dropout_than_it_was_pretrained_with(store, tmp_path):
+    def dropout(width, overrides=(), **edition):
+        rates = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.3}
+        save_release(tmp_path / str(width), "BertModel", store.tokenizer, hidden_size=width, **rates)
+        network = finetune_config(open_weights(tmp_path / str(width)), "stsb", overrides, **edition).model
+        return network.dropout, network.attention_dropout
+
+    assert dropout(32) == (0, 0.1)
+    assert dropout(32, ["model.dropout=0.2"]) == (0.2, 0.1)
+    assert dropout(384) == dropout(32, edition=1) == (0.1, 0.1)
+
+
 @pytest.mark.slow
 def test_glue_gives_a_row_for_each_checkpoint_and_resumes(bert_run, tmp_path, monkeypatch):
     rows = [(" ".join(parts), parts[2], n) for n, parts in enumerate(task_files.sentences(24, 0))]

@@ -1,2 +1,0 @@
-# In this edition, small models had no settings of their own.
-train: {}
