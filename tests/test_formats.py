@@ -56,3 +56,7 @@ def test_a_run_of_an_earlier_edition_keeps_its_recipe(store, tmp_path, monkeypat
     (tmp_path / "run.json").write_text(json.dumps(manifest))
     jaxbert.pretrain(recipe, store.path, tmp_path, overrides)
     assert json.loads((tmp_path / "run.json").read_text())["config"] == manifest["config"]
+
+    shutil.rmtree(tmp_path / "checkpoints")  # as if it had stopped before its first, and so had nothing to keep
+    jaxbert.pretrain(recipe, store.path, tmp_path, overrides)
+    assert json.loads((tmp_path / "run.json").read_text())["edition"] == recipes.EDITION

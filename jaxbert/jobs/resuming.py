@@ -84,6 +84,8 @@ def check_folder(run: RunFolder, settings: Config, identity: Identity) -> None:
         raise UserError(
             f"{run.path} learned from {manifest['teacher']['name']}, and this teacher has other weights. {_REMEDY}"
         )
+    if not run.has_checkpoint() and manifest.get("edition", 1) < identity.edition:
+        return  # it stopped before its first checkpoint, and the same command starts it again with today's recipe
     earlier = settings.parse(run.config())
     changes = settings.changes_from(earlier)
     if conflicts := [change for key, change in changes.items() if not key.startswith(MAY_CHANGE)]:
