@@ -44,9 +44,12 @@ def measured(name: str, options: argparse.Namespace) -> dict[str, Any]:
     run = options.out / re.sub(r"\W+", "-", name)
     jaxbert.pretrain(recipe, options.data, run, overrides | speed)
     found = {"flops": flops(name, options.data)}
-    for pairs in ("blimp", "zorro"):
-        scores = jaxbert.evaluate(run, task="minimal-pairs", dev=getattr(options, pairs), overrides=speed)
-        found[pairs] = round(100 * scores["accuracy"], 1)
+    for pairs in ("zorro", "blimp"):
+        file = getattr(options, pairs)
+        kept = run / f"{file.name}.json"  # scoring takes a CPU up to a quarter of an hour, so a resumed call skips it
+        if not kept.exists():
+            kept.write_text(json.dumps(jaxbert.evaluate(run, task="minimal-pairs", dev=file, overrides=speed)))
+        found[pairs] = round(100 * json.loads(kept.read_text())["accuracy"], 1)
     tuned = jaxbert.finetune(run, "stsb", options.stsb / "train.tsv", options.stsb / "dev.tsv", f"{run}-stsb", speed)
     return found | {"stsb": round(tuned["pearson"], 3)}
 
@@ -56,6 +59,13 @@ def flops(name: str, data: str) -> float:
     job = resolve(*RUNS[name], data=data)
     train, objective = job.config.train, job.stages[0].objective(job.config.speed)
     return float(f"{train.steps * train.batch_size * train.seq_len * objective.flops_per_token(train.seq_len):.4g}")
+
+
+def record(name: str, result: dict[str, Any]) -> None:
+    """Puts one result into the file as it is now, since another process may have added to it meanwhile."""
+    results = json.loads(RESULTS.read_text()) | {name: result}
+    lines = (f"  {json.dumps(name)}: {json.dumps(result)}" for name, result in results.items())
+    RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def draw(results: dict[str, Any]) -> None:
@@ -78,8 +88,8 @@ def draw(results: dict[str, Any]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.quality", description=__doc__)
     parser.add_argument("--data", help="the store that docs/quality.md prepares")
-    parser.add_argument("--blimp", help="a table of BLiMP's pairs")
-    parser.add_argument("--zorro", help="a table of Zorro's pairs")
+    parser.add_argument("--blimp", type=Path, help="a table of BLiMP's pairs")
+    parser.add_argument("--zorro", type=Path, help="a table of Zorro's pairs")
     parser.add_argument("--stsb", type=Path, help="a folder with train.tsv and dev.tsv")
     parser.add_argument("--out", type=Path, help="for the run folders")
     parser.add_argument("--only", nargs="*", choices=RUNS, default=list(RUNS), help="with none, it only draws")
@@ -88,12 +98,9 @@ def main() -> None:
     if options.only and (missing := [name for name, value in vars(options).items() if value is None]):
         parser.error(f"Give --{missing[0]}.")
     set_up_jax()
-    results = json.loads(RESULTS.read_text())
     for name in options.only:
-        results[name] = measured(name, options)
-        lines = (f"  {json.dumps(name)}: {json.dumps(result)}" for name, result in results.items())
-        RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    draw(results)
+        record(name, measured(name, options))
+    draw(json.loads(RESULTS.read_text()))
 
 
 if __name__ == "__main__":
