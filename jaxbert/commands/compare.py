@@ -26,7 +26,7 @@ from jaxbert.runs.weights import Weights, open_weights
 from jaxbert.scoring.intervals import Estimate
 from jaxbert.scoring.pairs import Positives
 from jaxbert.scoring.yardstick import Yardstick
-from jaxbert.storage import PathLike, any_path
+from jaxbert.storage import PathLike, any_path, digest
 from jaxbert.tasks.embedding import Embedding
 from jaxbert.tasks.examples import file_options
 
@@ -37,10 +37,11 @@ class Contender(NamedTuple):
     label: str
     weights: Weights
     controls: tuple[str, ...]  # the labels of the rows that have the same network untrained
+    fingerprint: str  # which tells it from another row of the same name
 
     def folder(self, out: Path) -> Path:
         """Returns where its runs go. That is named after the weights, so a run that has trained on gets a new one."""
-        return out / (re.sub(r"[^\w.@-]", "_", Path(self.label).name) + f"-{self.weights.fingerprint[:8]}")
+        return out / (re.sub(r"[^\w.@-]", "_", Path(self.label).name) + f"-{self.fingerprint[:8]}")
 
 
 class Scored(NamedTuple):
@@ -118,11 +119,13 @@ def contenders(names: Sequence[PathLike], with_controls: bool = True) -> Iterato
     for name in names:
         weights = open_weights(name)
         starts = controls_for(weights) if with_controls else []
-        by_key = {(start.fingerprint, start.tokenizer.fingerprint, start.embedder): start for start in starts}
+        # Equal weights are not enough: the network's dropout, for one, changes how they are fine-tuned.
+        by_key = {(it.fingerprint, repr(it.network), it.tokenizer.fingerprint, it.embedder): it for it in starts}
         new = [start for key, start in by_key.items() if key not in labels]
         controls = tuple(labels.setdefault(key, start.name) for key, start in by_key.items())
-        yield Contender(f"{weights.run.path}@{weights.step}" if weights.run else weights.name, weights, controls)
-        yield from (Contender(start.name, start, ()) for start in new)
+        label = f"{weights.run.path}@{weights.step}" if weights.run else weights.name
+        yield Contender(label, weights, controls, weights.fingerprint)
+        yield from (Contender(start.name, start, (), digest(start.fingerprint + start.name)) for start in new)
 
 
 def fine_tuned(weights: Weights, files: TaskFiles, out: Path, overrides: Overrides, seeds: int) -> Scored:

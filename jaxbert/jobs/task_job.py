@@ -101,7 +101,8 @@ class TaskJob(Job):
         feed = ShuffledBatches(features, lengths, train.batch_size, self.template.pad_id, train.seed)
         heldout = functools.cache(functools.partial(in_order, self.dev, self.template, self.config.model))
         description = (
-            f"{train.steps:,} steps of {train.batch_size:,} rows at a rate of {optimizer.learning_rate:g}. "
+            f"{train.steps:,} steps of {train.batch_size:,} rows at a rate of {optimizer.learning_rate:g}, with "
+            f"dropout {self.config.model.dropout:g} ({self.config.model.attention_dropout:g} in attention). "
             f"{len(lengths):,} rows fill {features.lengths.sum() / lengths.sum():.0%} of lengths "
             f"{sorted({*lengths.tolist()})}."
         )

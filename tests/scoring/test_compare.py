@@ -6,11 +6,13 @@ import pytest
 
 import jaxbert
 from jaxbert.cli import show
+from jaxbert.commands.compare import contenders
 from jaxbert.runs.untrained import untrained
 from jaxbert.runs.weights import open_weights
 from jaxbert.scoring.intervals import Estimate
 from tests import task_files
 from tests.building import Built
+from tests.releases import save_release
 
 
 def estimate(by_seed):
@@ -37,6 +39,16 @@ def test_the_control_is_the_runs_own_start(store, bert_run):
         untrained(open_weights(bert_run)).params["encoder"],
         start,
     )
+
+
+def test_networks_that_differ_only_in_dropout_share_neither_a_control_nor_its_folder(store, tmp_path):
+    models = [tmp_path / "a/model", tmp_path / "b/model"]
+    for model, rate in zip(models, (0.0, 0.1), strict=True):
+        save_release(model, "BertModel", store.tokenizer, hidden_dropout_prob=rate)
+    first, control, second, other = contenders(models)
+    assert control.weights.fingerprint == other.weights.fingerprint
+    assert (first.controls, second.controls) == ((control.label,), (other.label,))
+    assert control.folder(tmp_path) != other.folder(tmp_path)
 
 
 @pytest.mark.grid
