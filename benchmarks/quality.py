@@ -46,7 +46,7 @@ def measured(name: str, options: argparse.Namespace) -> dict[str, Any]:
     found = {"flops": flops(name, options.data)}
     for pairs in ("zorro", "blimp"):
         file = getattr(options, pairs)
-        kept = run / f"{file.name}.json"  # scoring takes a CPU up to a quarter of an hour, so a resumed call skips it
+        kept = run / f"{pairs}-{file.name}.json"  # scoring takes a CPU many minutes, so a resumed call skips it
         if not kept.exists():
             kept.write_text(json.dumps(jaxbert.evaluate(run, task="minimal-pairs", dev=file, overrides=speed)))
         found[pairs] = round(100 * json.loads(kept.read_text())["accuracy"], 1)
